@@ -136,14 +136,9 @@ def one_query(options):
                 return fitted and encode(embedder, [(query,)], runtime)
 
             pipeline = bm25 >> qpp
-            rows.append(
-                common.race(
-                    3,
-                    ours=lambda q=query, p=pipeline: p.search(q),
-                    direct=direct,
-                    rival=lambda p=pairs: rival.predict(p),
-                )
-            )
+            # The rival runs apart: whatever followed it would pay for emptied caches.
+            ours = common.race(3, ours=lambda q=query, p=pipeline: p.search(q), direct=direct)
+            rows.append({**ours, **common.race(1, rival=lambda p=pairs: rival.predict(p))})
         times = pd.DataFrame(rows).assign(overhead=lambda t: t.ours - t.direct).quantile([0.5, 0.95]) * 1000
         common.show(
             f"One query, {name}, ms (rival: CrossEncoder on the same five pairs)", times.reset_index(names="quantile")

@@ -2,7 +2,11 @@
 
 import copy
 import logging
+import os
 import random
+import subprocess
+import sys
+import threading
 
 import numpy as np
 import pytest
@@ -13,8 +17,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.neural import inference, step, tokens, training
-from pyterrier_ppp.neural.devices import Runtime
+from pyterrier_ppp.neural import encoder as encoders
+from pyterrier_ppp.neural import inference, kernels, step, tokens, training
+from pyterrier_ppp.neural.devices import Runtime, side_by_side
 from pyterrier_ppp.neural.encoder import Encoder, pretrained
 from pyterrier_ppp.neural.heads import MeanHead
 from pyterrier_ppp.neural.network import Examples
@@ -46,6 +51,42 @@ def test_default_precision_does_not_depend_on_the_batch(planted):
     together = ppp.NNQPP().predict(frame)
     alone = [ppp.NNQPP().predict(rows).iloc[0] for _, rows in frame.groupby("qid", sort=False)]
     np.testing.assert_allclose(alone, together, atol=1e-5)
+
+
+def test_default_precision_without_vnni(planted, monkeypatch):
+    has, frame = encoders.cpu_has, planted[0][:96]
+    if not has("avx2"):
+        pytest.skip("int8 is the default on x86 only.")
+    monkeypatch.setattr(encoders, "cpu_has", lambda feature: feature == "avx2")
+    judge = pretrained(CROSS_ENCODER, "judge")
+    monkeypatch.setattr(judge, "_prepared", {})
+    together, full = ppp.NNQPP().predict(frame), ppp.NNQPP(precision="fp32").predict(frame)
+    assert any(isinstance(m, kernels.Int7Linear) for twin in judge._prepared.values() for m in twin.modules())
+    assert 0 < (together - full).abs().max() < 0.02
+    np.testing.assert_allclose(ppp.NNQPP().predict(frame[-8:]), together[-1:], atol=1e-5)
+
+
+@pytest.mark.skipif(not encoders.cpu_has("avx2"), reason="int8 is the default on x86 only.")
+def test_largest_products_do_not_saturate_on_avx2():
+    code = """
+import torch
+from pyterrier_ppp.neural.kernels import Int7Linear
+signs = torch.tensor([[1.0], [-1.0]]).expand(2, 128)
+torch.testing.assert_close(Int7Linear(signs, torch.ones(2))(signs), signs @ signs.T + 1)
+"""
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}, check=True)
+
+
+def test_threads_split_the_cores_and_leave_the_count_as_it_was():
+    before, later = torch.get_num_threads(), []
+    torch.set_num_threads(6)
+    try:
+        assert list(side_by_side(lambda job: (job, torch.get_num_threads()), range(9))) == [(i, 2) for i in range(9)]
+        (thread := threading.Thread(target=lambda: later.append(torch.get_num_threads()))).start()
+        thread.join()
+        assert later == [6] == [torch.get_num_threads()]
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_mean_vectors_equal_sentence_transformers():

@@ -13,6 +13,12 @@ def supports(config: Any) -> bool:
     return config.model_type == "bert" and absolute and not config.is_decoder
 
 
+def projection(attention: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """The weight and bias that give queries, keys and values in one product."""
+    parts = attention.query, attention.key, attention.value
+    return torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts])
+
+
 def hidden_states(bert: Any, embedded: torch.Tensor, batch: Batch, first_only: bool) -> torch.Tensor:
     """The last layer's vector for each token, or for the first token of each row."""
     x = bert.embeddings(
@@ -21,21 +27,19 @@ def hidden_states(bert: Any, embedded: torch.Tensor, batch: Batch, first_only: b
     mask = None if batch.mask is None else batch.mask.bool()[:, None, None, :]
     for layer in bert.encoder.layer:
         attention = layer.attention.self
-        heads = (attention.num_attention_heads, attention.attention_head_size)
-        keys, values = (batch.split(project(x).unflatten(1, heads)) for project in (attention.key, attention.value))
+        fast = getattr(attention, "projection", None)
+        projected = fast(x) if fast else functional.linear(x, *projection(attention))
+        blocks = batch.split(projected.unflatten(1, (3, attention.num_attention_heads, -1)))
+        inputs = [block.permute(2, 0, 3, 1, 4).unbind() for block in blocks]
         if first_only and layer is bert.encoder.layer[-1]:
             x = torch.cat([block[:, 0] for block in batch.split(x)])
-            queries = list(attention.query(x).unflatten(1, heads)[:, None].split([rows for rows, _ in batch.blocks]))
-        else:
-            queries = batch.split(attention.query(x).unflatten(1, heads))
+            inputs = [(query[:, :, :1], key, value) for query, key, value in inputs]
         dropout = attention.dropout.p if attention.training else 0.0
         attended = [
-            functional.scaled_dot_product_attention(
-                q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), mask, dropout
-            )
+            functional.scaled_dot_product_attention(query, key, value, mask, dropout)
             .transpose(1, 2)
             .reshape(-1, x.shape[1])
-            for q, k, v in zip(queries, keys, values, strict=True)
+            for query, key, value in inputs
         ]
         x = layer.attention.output(torch.cat(attended) if len(attended) > 1 else attended[0], x)
         x = layer.output(layer.intermediate(x), x)

@@ -1,7 +1,9 @@
 """Where a model runs, in what precision, and what happens when it does not fit."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -9,7 +11,10 @@ import torch
 
 from ..processes import accelerate_state
 
-T = TypeVar("T")
+T, R = TypeVar("T"), TypeVar("R")
+#: More Python threads than this would mostly wait for one another.
+MAX_WORKERS = 4
+_thread_count = threading.Lock()
 
 
 def cpu_has(feature: str) -> bool:
@@ -61,6 +66,27 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     finally:
         for generator, state in zip(generators, states, strict=True):
             generator.set_state(state)
+
+
+def side_by_side(work: Callable[[T], R], jobs: Sequence[T]) -> Iterator[R]:
+    """``map`` on threads that split torch's cores among them. That beats sharing out each small operation."""
+    with _thread_count:
+        cores = torch.get_num_threads()
+    workers = next(n for n in range(MAX_WORKERS, 0, -1) if cores % n == 0)
+    if workers == 1 or len(jobs) < 2 * workers:
+        yield from map(work, jobs)
+        return
+
+    def take_share() -> None:
+        with _thread_count:
+            torch.get_num_threads()  # a thread's first call would undo the next line
+            torch.set_num_threads(cores // workers)
+            # That also set the count with which new threads start. Another thread can put it back and leave ours.
+            (other := threading.Thread(target=torch.set_num_threads, args=[cores])).start()
+            other.join()
+
+    with ThreadPoolExecutor(workers, initializer=take_share) as pool:
+        yield from pool.map(work, jobs)
 
 
 def within_memory(work: Callable[[int], T], budget: int) -> tuple[T, int]:

@@ -15,7 +15,7 @@ from torch import nn
 from ..saving import Saveable
 from . import bert
 from .devices import Runtime, cpu_has, seeded
-from .kernels import Int8Linear, PackedLinear, with_linear
+from .kernels import Int7Linear, Int8Linear, PackedLinear, bert_layers, with_linear
 from .tokens import Batch, Layout
 
 #: What an encoder gives for a row: its first vector; its mean vector; the mean over the tokens and over the layers at
@@ -72,11 +72,15 @@ class Encoder(nn.Module, Saveable):
         if runtime.device.type != "cpu":
             return copy.deepcopy(self.model).to(runtime.device)
         fast = self.width >= _MIN_FAST_WIDTH and runtime.precision != "bf16" and cpu_has("avx2")
-        model: Any = with_linear(self.model, PackedLinear if fast else None)
-        if runtime.precision == "int8" or (
-            runtime.precision == "auto" and fast and self.unpadded and cpu_has("avx512_vnni")
-        ):
-            model.base_model.encoder = with_linear(self.model.base_model.encoder, Int8Linear)
+        if not self.unpadded or not (fast or runtime.precision == "int8"):
+            return with_linear(self.model, PackedLinear if fast else None)
+        kernel: type[nn.Module] = Int7Linear if cpu_has("avx2") and not cpu_has("avx512_vnni") else Int8Linear
+        model = with_linear(self.model, None)
+        model.base_model.encoder.layer = bert_layers(
+            model.base_model.encoder.layer,
+            PackedLinear if runtime.precision == "fp32" else kernel,
+            model.config.hidden_act,
+        )
         return model
 
     def padding(self, longest: int, runtime: Runtime) -> int | None:

@@ -8,7 +8,7 @@ import pyterrier as pt
 import torch
 
 from ..processes import gather, world
-from .devices import Runtime, within_memory
+from .devices import Runtime, side_by_side, within_memory
 from .encoder import Encoder
 from .tokens import Parts, Rows, by_length
 
@@ -21,17 +21,21 @@ MIN_SHARED = 64
 def run_rows(encoder: Encoder, rows: Rows, runtime: Runtime) -> torch.Tensor:
     """The output for each row, from an encoder that is already on the device."""
 
+    def run_batch(index: np.ndarray) -> torch.Tensor:
+        batch = rows.batch(index, runtime.device, encoder.padding(int(rows.lengths[index[0]]), runtime))
+        # Other models may keep tensors that they make, which training could then not use.
+        with torch.inference_mode(encoder.unpadded), torch.no_grad(), runtime.autocast(training=False):
+            return encoder(batch, encoder.embed(batch))
+
     def run(budget: int) -> torch.Tensor:
         output = torch.empty(len(rows.lengths), encoder.width + (encoder.kind == "judge"), device=runtime.device)
-        batches = by_length(rows.lengths, budget)
-        done = 0
-        for index in pt.tqdm(batches, desc="encoding", leave=False) if runtime.verbose else batches:
-            batch = rows.batch(index, runtime.device, encoder.padding(int(rows.lengths[index[0]]), runtime))
-            output[done : (done := done + len(index))] = encoder(batch, encoder.embed(batch))
+        batches, done = by_length(rows.lengths, budget), 0
+        parts = side_by_side(run_batch, batches) if runtime.device.type == "cpu" else map(run_batch, batches)
+        for part in pt.tqdm(parts, desc="encoding", total=len(batches), leave=False) if runtime.verbose else parts:
+            output[done : (done := done + len(part))] = part
         return output.cpu()[np.argsort(np.concatenate(batches))]
 
-    with torch.no_grad(), runtime.autocast(training=False):
-        return within_memory(run, GPU_BUDGET if runtime.on_gpu else CPU_BUDGET)[0]
+    return within_memory(run, GPU_BUDGET if runtime.on_gpu else CPU_BUDGET)[0]
 
 
 def digest(inputs: Sequence[Parts]) -> str:
