@@ -107,6 +107,16 @@ def bm25_results(name, docs, topics, depth=100):
     return topics.merge(run, on="qid").merge(docs.astype({"text": object}), on="docno", how="left")
 
 
+def dense_results(docs, topics, depth=100):
+    """The documents with the highest cosine in all-MiniLM-L6-v2."""
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
+    best = model.similarity(*(model.encode(list(texts)) for texts in (topics["query"], docs.text))).topk(depth)
+    found = docs.iloc[best.indices.flatten().numpy()].assign(score=best.values.flatten().double().numpy())
+    return topics.merge(found.assign(qid=topics.qid.repeat(depth).to_numpy()), on="qid")
+
+
 def nfcorpus_results(root, split):
     docs, splits = nfcorpus(root)
     topics, qrels = splits[split]
@@ -116,3 +126,17 @@ def nfcorpus_results(root, split):
 def squad_results(root):
     docs, topics, qrels = squad(root)
     return bm25_results("squad", docs, topics), qrels
+
+
+def cranfield_results(root, dense=False):
+    """The qrels number the topics by position, and grade from 1 (a complete answer) to 4, with -1 for none."""
+    docs, topics, *_ = cranfield(root)
+    qrels = pd.read_csv(Path(root, "cranfield", "cranqrel"), sep=r"\s+", names=["qid", "docno", "label"], dtype=str)
+    qrels["qid"] = topics.qid.to_numpy()[qrels.qid.astype(int) - 1]
+    qrels["label"] = qrels.label.map({"1": 4, "2": 3, "3": 2, "4": 1, "-1": 0})
+    return dense_results(docs, topics) if dense else bm25_results("cranfield", docs, topics), qrels
+
+
+def vaswani_results(root):
+    docs, topics = vaswani(root)
+    return bm25_results("vaswani", docs, topics), pt.io.read_qrels(str(Path(root, "vaswani", "qrels")))

@@ -1,6 +1,7 @@
 """How well NNQPP predicts: the headline rows, ablations, learning curves, calibration and interval coverage."""
 
 import functools
+import itertools
 
 import common
 import data
@@ -13,7 +14,13 @@ from pyterrier_ppp.evaluation.statistics import unweighted
 from pyterrier_ppp.frames import Queries
 from pyterrier_ppp.targets import assign_folds, groups, true_values
 
-SETS = "dl2019 dl2020 msmarco nfcorpus squad"
+SETS = "dl2019 dl2020 msmarco nfcorpus squad cranfield cranfield-dense vaswani"
+IN_FOLDS = {
+    "msmarco": (data.msmarco_dev, RR @ 10),
+    "cranfield": (data.cranfield_results, nDCG @ 10),
+    "cranfield-dense": (functools.partial(data.cranfield_results, dense=True), nDCG @ 10),
+    "vaswani": (data.vaswani_results, nDCG @ 10),
+}
 
 
 def labelled(frame, truth, measure):
@@ -29,16 +36,16 @@ def splits(root, name):
         test, train = (data.trec_dl(root, year) for year in ((2019, 2020) if name == "dl2019" else (2020, 2019)))
     elif name == "nfcorpus":
         train, test = (data.nfcorpus_results(root, split) for split in ("train", "test"))
+    elif name == "squad":
+        frame, qrels = data.squad_results(root)
+        training = frame.qgroup.isin(sorted(frame.qgroup.unique())[::2])
+        return [(frame[training], frame[~training])], labelled(frame, qrels, RR @ 10), RR @ 10
     else:
-        frame, truth = data.msmarco_dev(root) if name == "msmarco" else data.squad_results(root)
+        load, measure = IN_FOLDS[name]
+        frame, truth = load(root)
         queries = Queries(frame)
-        if name == "msmarco":
-            fold = queries.broadcast(assign_folds(groups(queries), 5, seed=0))
-            pairs = [(frame[fold != k], frame[fold == k]) for k in range(5)]
-        else:  # a sample from every other article
-            training = frame.qgroup.isin(sorted(frame.qgroup.unique())[::2])
-            pairs = [(common.sample_queries(frame[training], 2000), common.sample_queries(frame[~training], 1500))]
-        return pairs, labelled(frame, truth, RR @ 10), RR @ 10
+        fold = queries.broadcast(assign_folds(groups(queries), 5, seed=0))
+        return [(frame[fold != k], frame[fold == k]) for k in range(5)], labelled(frame, truth, measure), measure
     return [(train[0], test[0])], pd.concat([labelled(*part, nDCG @ 10) for part in (train, test)]), nDCG @ 10
 
 
@@ -67,10 +74,11 @@ def headline(options):
             intervals.append(fitted.interval(part))
             tuned, seconds = tuned + fitted.fine_tuned_, seconds + taken
         bounds = pd.concat(intervals)
-        rows = {"unfitted": ppp.NNQPP(), "fitted": bounds.qpp}
-        rows["epochs=0"] = held_out(functools.partial(ppp.NNQPP, epochs=0), pairs, labels)
+        rows = {"unfitted": ppp.NNQPP(measure=measure), "fitted": bounds.qpp}
+        rows["epochs=0"] = held_out(functools.partial(ppp.NNQPP, epochs=0, measure=measure), pairs, labels)
         if "score" in test:
             rows["NQC"] = ppp.NQC()
+            # With folds, this choice has seen most test queries, which favours the rival.
             best = best_score_based(pairs[0][0], labels)
             rows[f"best on train: {best}"] = best
         table = ppp.compare(rows, test, labels, baseline="fitted")[:-1]
@@ -99,42 +107,51 @@ def ablations(options):
     }
     table = {"": list(variants)}
     for name in options.sets.split():
-        pairs, labels, _ = splits(options.data, name)
-        table[name] = [
-            "{:.3f} / {:.3f}".format(*correlations(held_out(v, pairs, labels), labels)) for v in variants.values()
-        ]
+        pairs, labels, measure = splits(options.data, name)
+        predicted = [held_out(functools.partial(v, measure=measure), pairs, labels) for v in variants.values()]
+        table[name] = ["{:.3f} / {:.3f}".format(*correlations(values, labels)) for values in predicted]
     common.show("Ablations, Pearson / Kendall", table)
 
 
 def curves(options):
-    """Kendall against the number of training queries (mean of five draws), and against the size of the store."""
+    """Kendall against the number of training queries: the mean of ten draws, or of three from 1,000 queries on."""
     for name in options.sets.split():
-        pairs, labels, _ = splits(options.data, name)
-        train, test = pairs[0]
+        pairs, labels, measure = splits(options.data, name)
 
-        def kendall(predictor, test=test, labels=labels):
+        def kendall(predictor, test, labels=labels):
             return correlations(predictor.predict(test), labels)[1]
 
-        row = {"0": kendall(ppp.NNQPP())}
-        for size in (size for size in (50, 200, 1000, 2000) if size < train.qid.nunique()):
-            draws = (common.sample_queries(train, size, seed) for seed in range(5))
-            row[str(size)] = np.mean([kendall(ppp.NNQPP(epochs=0).fit(draw, labels)) for draw in draws])
+        row = {"0": np.mean([kendall(ppp.NNQPP(measure=measure), test) for _, test in pairs])}
+        for size in (size for size in (50, 200, 1000, 2000) if size < pairs[0][0].qid.nunique()):
+            draws = enumerate(itertools.islice(itertools.cycle(pairs), 10 if size < 1000 else max(3, len(pairs))))
+            frozen = ppp.NNQPP(epochs=0, measure=measure)
+            row[str(size)] = np.mean(
+                [
+                    kendall(frozen.fit(common.sample_queries(train, size, seed), labels), test)
+                    for seed, (train, test) in draws
+                ]
+            )
         common.show(f"{name}: Kendall by training queries", [row])
+
+
+def published(options):
+    """The paper's method beside ours on the first split, and Kendall against the size of the store (its Figure 1)."""
+    for name in options.sets.split():
+        [(train, test), *_], labels, measure = splits(options.data, name)
         rows = []
-        for predictor in (ppp.NNQPP(epochs=0), ppp.NNQPP.paper(common.CROSS_ENCODER)):
-            rows.append({"": predictor.layout})
-            predictor.fit(train, labels)
-            rows[-1]["Pearson"] = correlations(predictor.predict(test), labels)[0]
+        for predictor in (ppp.NNQPP(epochs=0, measure=measure), ppp.NNQPP.paper(common.CROSS_ENCODER)):
+            pearson, kendall = correlations(predictor.fit(train, labels).predict(test), labels)
+            rows.append({"": predictor.layout, "Pearson": pearson, "Kendall": kendall})
             full = predictor.store_
             vectors = full.index.reconstruct_n(0, len(full))
-            for share in (0.2, 0.6, 1.0):
+            for share in (0.2, 0.6):
                 kept = np.random.default_rng(0).permutation(len(full))[: int(share * len(full))]
                 texts = [full.texts[i] for i in kept]
                 predictor.store_ = full.empty(vectors.shape[1]).with_queries(
                     texts, texts, vectors[kept], full.labels[kept]
                 )
-                rows[-1][f"{share:.0%}"] = kendall(predictor)
-        common.show(f"{name}: Kendall by the share of the store that is kept", rows)
+                rows[-1][f"with {share:.0%} of the store"] = correlations(predictor.predict(test), labels)[1]
+        common.show(f"{name}: the default and the paper's method", rows)
 
 
 def repeats(options):
@@ -159,4 +176,4 @@ def repeats(options):
 
 if __name__ == "__main__":
     common.remember_encodings()
-    common.run(__doc__, [headline, ablations, curves, repeats], sets=SETS)
+    common.run(__doc__, [headline, ablations, curves, published, repeats], sets=SETS)

@@ -5,7 +5,6 @@ Qrels, as a second argument, are used only to check the list afterwards.
 
 import sys
 
-import pandas as pd
 import pyterrier as pt
 from ir_measures import nDCG
 
@@ -20,8 +19,7 @@ first = (
 print(first.sort_values("qpp")[["qpp", "query", "text"]].to_string(index=False, max_colwidth=60))
 
 if len(sys.argv) > 2:
-    metrics = (nDCG @ 10).iter_calc(*map(pt.model.to_ir_measures, (pt.io.read_qrels(sys.argv[2]), results)))
-    true = pd.Series({metric.query_id: metric.value for metric in metrics})
+    true = ppp.true_quality(results, pt.io.read_qrels(sys.argv[2]), nDCG @ 10)
     print(f"nDCG@10 is {true[worst].mean():.3f} on those ten and {true.drop(worst).mean():.3f} on the rest.")
     print(f"{worst.isin(true.nsmallest(10).index).sum()} of them are among the ten worst of {len(true)}.")
     ppp.plot_predictions(predicted, true).figure.savefig("predictions.png")

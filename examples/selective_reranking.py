@@ -28,8 +28,7 @@ def rerank(results):
 
 
 def quality(results):
-    metrics = (nDCG @ 10).iter_calc(*map(pt.model.to_ir_measures, (test_qrels, results)))
-    return pd.Series({metric.query_id: metric.value for metric in metrics})
+    return ppp.true_quality(results, test_qrels, nDCG @ 10)
 
 
 def seconds(transformer):

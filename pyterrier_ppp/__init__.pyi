@@ -65,5 +65,6 @@ from .rewrites import BestVariation as BestVariation
 from .rewrites import best_variation as best_variation
 from .routing import Route as Route
 from .saving import load as load
+from .targets import true_quality as true_quality
 from .terrier import TerrierCorpus as TerrierCorpus
 from .vap3 import VAP3 as VAP3

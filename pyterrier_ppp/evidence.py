@@ -1,7 +1,10 @@
 """What the default NNQPP knows of a query, as blocks of features, and the head that weighs them."""
 
+import dataclasses
+
 import numpy as np
 import torch
+from ir_measures import Measure
 from torch import nn
 
 from .frames import SCORE_DEPTH, Queries
@@ -15,7 +18,8 @@ TEMPERATURE = 4.0
 NOTHING = -11.5
 #: With fewer training queries, blocks start with less freedom and need more evidence, so that a fit does no harm.
 ENOUGH_QUERIES = 450
-SCORE_BLOCKS = [Block(1, 0.1), Block(9, 0.01)]
+#: The spreads of the top 100 and the top 10 start with some weight, as a few dozen queries are too few to find it.
+SCORE_BLOCKS = [Block(1, 0.1, follows=(0.25,)), Block(9, 0.01, follows=(0.1,))]
 NEIGHBOUR_BLOCK = Block(5, 0.003)
 
 
@@ -33,10 +37,31 @@ def _discounts(like: torch.Tensor) -> torch.Tensor:
     return discounts / discounts.sum()
 
 
-def judged_gain(reading: Reading) -> torch.Tensor:
-    """The mean judgment, with nDCG's discounts. This is the prediction before any fit."""
-    logits = judge_logits(reading)
-    return relevance(logits) @ _discounts(logits)
+def _reciprocals(like: torch.Tensor) -> torch.Tensor:
+    return 1 / torch.arange(1, like.shape[1] + 1, device=like.device)
+
+
+def rule_for(measure: Measure) -> str:
+    first = measure.NAME in ("RR", "Success", "ERR") or measure.params.get("cutoff") == 1
+    return "first" if first else "gain"
+
+
+def by_rule(rule: str, logits: torch.Tensor) -> torch.Tensor:
+    """The prediction before any fit: the mean judgment with nDCG's discounts, or the expected reciprocal rank."""
+    judged = relevance(logits)
+    if rule == "gain":
+        return judged @ _discounts(logits)
+    reached = nn.functional.pad(1 - judged[:, :-1], (1, 0), value=1.0).cumprod(1)
+    return (judged * reached) @ _reciprocals(logits)
+
+
+class RuleHead(Head):
+    def __init__(self, depth: int, rule: str) -> None:
+        super().__init__(depth=depth, rule=rule)
+        self.depth, self.rule = depth, rule
+
+    def forward(self, reading: Reading) -> torch.Tensor:
+        return by_rule(self.rule, judge_logits(reading))
 
 
 def score_features(queries: Queries) -> np.ndarray:
@@ -70,9 +95,9 @@ def neighbour_features(found: Neighbours, mean_label: float) -> np.ndarray:
 class EvidenceHead(Head):
     """Logistic regression on the judgments, the side features and the judge's mean vector."""
 
-    def __init__(self, width: int, depth: int, side: int) -> None:
-        super().__init__(width=width, depth=depth, side=side)
-        self.depth = depth
+    def __init__(self, width: int, depth: int, side: int, rule: str) -> None:
+        super().__init__(width=width, depth=depth, side=side, rule=rule)
+        self.depth, self.rule = depth, rule
         size = 1 + depth + 6 + side + width
         self.mean, self.scale = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
         self.weights, self.bias = nn.Parameter(torch.zeros(size)), nn.Parameter(torch.zeros(()))
@@ -81,11 +106,14 @@ class EvidenceHead(Head):
         """The unfitted prediction is always trusted. The others must earn their weight, the vector most of all."""
         trust = min(1.0, queries / ENOUGH_QUERIES)
         others = [Block(self.depth + 6, 0.03), *side, Block(self.sizes["width"], 1e-5)]
-        return [Block(1, 3.0, None), *(Block(b.width, b.variance * trust, 2 - trust / 2) for b in others)]
+        return [
+            Block(1, 3.0, None),
+            *(dataclasses.replace(b, variance=b.variance * trust, evidence=2 - trust / 2) for b in others),
+        ]
 
     def features(self, reading: Reading) -> torch.Tensor:
         logits = judge_logits(reading)
-        reciprocal = 1 / torch.arange(1, self.depth + 1, device=logits.device)
+        reciprocal = _reciprocals(logits)
         summaries = [
             logits[:, 0],
             relevance(logits).amax(1),
@@ -97,7 +125,7 @@ class EvidenceHead(Head):
         ]
         vector = _discounts(logits) @ reading.outputs[..., :-1]
         return torch.cat(
-            [judged_gain(reading)[:, None], relevance(logits), torch.stack(summaries, 1), reading.side, vector], 1
+            [by_rule(self.rule, logits)[:, None], relevance(logits), torch.stack(summaries, 1), reading.side, vector], 1
         )
 
     def adopt(self, model: Logistic) -> None:

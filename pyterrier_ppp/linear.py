@@ -32,6 +32,8 @@ class Block:
     variance: float
     #: The block leaves that variance only for a cross-validated gain of this many standard errors. None fixes it.
     evidence: float | None = 1.5
+    #: The prior means of its first weights, as multiples of the weight of the model's very first feature.
+    follows: tuple[float, ...] = ()
 
 
 @dataclass(eq=False)
@@ -116,6 +118,8 @@ def fit_logistic(
     mean, scale = features.mean(0, dtype=np.float64), features.std(0, dtype=np.float64)
     scale[scale < 1e-5] = 1e9  # a constant feature says nothing, and must not magnify rounding
     x = np.c_[standardise(features, mean, scale), np.ones(len(labels))]
+    follows = np.concatenate([np.pad(block.follows, (0, block.width - len(block.follows))) for block in blocks])
+    x[:, 0] += x[:, :-1] @ follows
     group = np.unique(groups, return_inverse=True)[1]
     fold = assign_folds(group, FOLDS, seed)
     variances = _choose_variances(x, labels, blocks, group, fold)
@@ -125,4 +129,4 @@ def fit_logistic(
     unseen = np.empty(len(labels))
     for held in _masks(fold):
         unseen[held] = expit(x[held] @ _newton(x[~held], labels[~held], penalty, weights))
-    return Logistic(mean, scale, weights[:-1], float(weights[-1])), unseen
+    return Logistic(mean, scale, weights[:-1] + weights[0] * follows, float(weights[-1])), unseen

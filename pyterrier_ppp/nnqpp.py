@@ -14,17 +14,18 @@ from . import evidence, judge
 from .base import Truth, at_least, one_of
 from .documents import ReadsDocuments
 from .evidence import EvidenceHead
-from .frames import Queries, regroup
+from .frames import Queries
 from .linear import fit_logistic, sample_for_fitting
 from .neighbours import Neighbours, QueryStore
 from .neural.checkpoints import Checkpoints
 from .neural.encoder import Kind
 from .neural.heads import LogitHead
 from .neural.inference import digest, unit_vectors
-from .neural.network import BLOCK, Examples, Head, Network, read
+from .neural.network import BLOCK, Examples, Head, Network, Reading
 from .neural.predictor import BERT, CROSS_ENCODER, SENTENCE_ENCODER, ModelName, Neural
+from .neural.tokens import Parts
 from .neural.training import Data
-from .targets import Labelled
+from .targets import Labelled, as_measure
 
 #: With ``epochs=None``, fine-tuning is tried from this many training queries on.
 MIN_TO_FINE_TUNE = 2000
@@ -37,12 +38,14 @@ class NNQPP(Neural, ReadsDocuments):
     """Predicts a measure from the top documents, the most similar past queries and the retrieval scores.
 
     Args:
-        model: The cross-encoder. Before ``fit``, the prediction is its rank-discounted judgment of the documents.
+        model: The cross-encoder. It judges the documents.
         depth: Documents read.
         neighbours: Past queries looked up, or 0.
         store_model: The encoder whose mean vectors define which queries are similar.
         scores: Whether to use the shape of the retrieval scores, where the training frame has them.
         epochs: Passes of fine-tuning. None makes one pass from 2,000 training queries on.
+        rule: How judgments make a prediction before ``fit``, and where ``fit`` starts. ``"gain"`` is their discounted
+            mean, and ``"first"`` the expected reciprocal rank. ``"auto"`` follows ``measure``.
         layout: ``"joint"`` writes the nearest query and its label into the cross-encoder's input, as the paper does.
     """
 
@@ -52,6 +55,8 @@ class NNQPP(Neural, ReadsDocuments):
     store_model: ModelName = SENTENCE_ENCODER
     scores: bool = True
     epochs: int | None = at_least(0, None)  # type: ignore[assignment]
+    rule: str = one_of("auto", "gain", "first")
+    learning_rate: float = 1e-4
     layout: str = one_of("separate", "joint")
 
     works_unfitted: ClassVar[bool] = True
@@ -64,6 +69,7 @@ class NNQPP(Neural, ReadsDocuments):
             "neighbours": 1,
             "scores": False,
             "epochs": 1,
+            "learning_rate": 2e-5,
             "measure": AP @ 20,
             "max_length": 512,
         }
@@ -117,8 +123,11 @@ class NNQPP(Neural, ReadsDocuments):
 
     # ---- What is read
 
+    def _pairs(self, queries: Queries) -> list[list[Parts]]:
+        return judge.pairs(queries, self._documents(queries, self.depth))
+
     def _examples(self, queries: Queries, vectors: np.ndarray | None = None) -> Examples:
-        rows = judge.pairs(queries, self._documents(queries, self.depth))
+        rows = self._pairs(queries)
         side = [np.zeros((len(queries), 0))]
         if self.layout == "joint":
             found = self._look_up(queries, vectors)
@@ -138,16 +147,21 @@ class NNQPP(Neural, ReadsDocuments):
             side.append(evidence.neighbour_features(self._look_up(queries, vectors), self.mean_label_))
         return Examples(rows, np.hstack(side))
 
-    def _predict(self, queries: Queries) -> np.ndarray:
-        if self.fitted:
-            return super()._predict(queries)
-        if self.layout == "joint":
+    def _rule(self) -> str:
+        return evidence.rule_for(as_measure(self.measure)) if self.rule == "auto" else self.rule
+
+    def _network(self) -> Network:
+        if self.fitted or self.layout == "joint":
             self._require_fit()
+            return self.network_
         encoder = judge.trained_judge(self._encoder(self.model, "judge"), self.model)
-        examples = Examples.of(judge.pairs(queries, self._documents(queries, self.depth)))
-        return torch.cat(
-            [evidence.judged_gain(r) for r in read(encoder, examples, self.depth, self._runtime())]
-        ).numpy()
+        return Network(encoder, evidence.RuleHead(self.depth, self._rule()))
+
+    def _read(self, queries: Queries, vectors: np.ndarray | None = None) -> Examples:
+        return self._examples(queries, vectors) if self.fitted else Examples.of(self._pairs(queries))
+
+    def _predict(self, queries: Queries) -> np.ndarray:
+        return self._network().predict(self._read(queries), self._runtime())
 
     # ---- Learning
 
@@ -159,15 +173,15 @@ class NNQPP(Neural, ReadsDocuments):
         )
         held = Data(self._examples(valid.queries), valid.labels)
         epochs = int(len(train) >= MIN_TO_FINE_TUNE or self.layout == "joint") if self.epochs is None else self.epochs
-        # The head is fitted on outputs without dropout, so the encoder goes on learning without it.
-        schedule = dataclasses.replace(self._schedule(), epochs=epochs, dropout=None if self.layout == "joint" else 0.0)
-        errors = np.zeros(0)
+        schedule, errors = dataclasses.replace(self._schedule(), epochs=epochs), np.zeros(0)
         if self.layout == "joint":
             self._train(self._untrained(), data, held, schedule)
         else:
             frozen, errors = self._fit_head(data, train.groups)
             self.network_, self.losses_ = frozen, []
             if epochs:
+                # The head is fitted on outputs without dropout, so the encoder goes on learning without it.
+                schedule = dataclasses.replace(schedule, dropout=0.0, upper_half=True)
                 self._train(frozen, data, held, schedule, already_fitted=True)
             if self.network_ is not frozen:
                 errors = np.zeros(0)  # those of another model
@@ -179,9 +193,9 @@ class NNQPP(Neural, ReadsDocuments):
     def _fit_head(self, data: Data, groups: np.ndarray) -> tuple[Network, np.ndarray]:
         """The head on the frozen judge, from one pass over the data, and its cross-validated errors."""
         encoder, runtime = self._encoder(self.model, "judge"), self._runtime()
-        head = EvidenceHead(encoder.width, self.depth, data.examples.side.shape[1])
+        head = EvidenceHead(encoder.width, self.depth, data.examples.side.shape[1], self._rule())
         network, sample = Network(encoder, head), np.flatnonzero(sample_for_fitting(len(groups), self.seed))
-        store = self.checkpoint and Checkpoints(self.checkpoint, encoder, runtime, self.depth, data.examples.side)
+        store = self.checkpoint and Checkpoints(self.checkpoint, encoder, runtime, head.sizes, data.examples.side)
 
         def features(examples: Examples) -> torch.Tensor:
             def compute() -> torch.Tensor:
@@ -222,23 +236,23 @@ class NNQPP(Neural, ReadsDocuments):
         columns = ["qid", self.column, "evidence", "rank", "docno", "text", "value", "similarity"]
         if not len(queries):
             return pd.DataFrame(columns=columns)
-        predicted, documents = self._values(queries), self._documents(queries, self.depth)
-        judgments = np.full(sum(map(len, documents)), np.nan)
-        if self.layout == "separate":
-            encoder = self.network_.encoder if self.fitted else self._encoder(self.model, "judge")
-            assert encoder is not None
-            logits = judge.logits(encoder, judge.pairs(queries, documents), self._runtime())
-            judgments = evidence.relevance(torch.from_numpy(logits)).numpy()
-        found = self._look_up(queries) if self.fitted and self.neighbours else None
-        read_by_query = zip(
-            queries.top_docnos(self.depth), documents, regroup(judgments, map(len, documents)), strict=True
-        )
+        network, found, vectors = self._network(), None, None
+        if self.fitted and self.neighbours:
+            found = self._look_up(queries, vectors := self._embed(queries.text))
+
+        def outputs(reading: Reading) -> torch.Tensor:
+            judgments = evidence.relevance(evidence.judge_logits(reading))
+            return torch.column_stack([network.head(reading), judgments])
+
+        examples = self._read(queries, vectors)
+        table = network.apply(outputs, examples, self._runtime()).astype(np.float64)
+        if self.layout == "joint":
+            table[:, 1:] = np.nan
         rows: list[tuple[Any, ...]] = []
-        for i, documents_read in enumerate(read_by_query):
-            query = (queries.qids[i], predicted[i])
-            rows += [
-                (*query, "document", rank, *doc, np.nan) for rank, doc in enumerate(zip(*documents_read, strict=True))
-            ]
+        for i, docnos in enumerate(queries.top_docnos(self.depth)):
+            query = (queries.qids[i], table[i, 0])
+            for rank, (docno, parts) in enumerate(zip(docnos, examples.rows[i], strict=True)):
+                rows.append((*query, "document", rank, docno, parts[-1], table[i, 1 + rank], np.nan))
             if found is not None:
                 near = enumerate(zip(found.rows[i], found.labels[i], found.similarity[i], strict=True))
                 rows += [

@@ -15,9 +15,10 @@ import safetensors.numpy
 from ir_measures import Measure, parse_measure
 from safetensors import SafetensorError
 
+from . import migrations
 from .processes import once
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = len(migrations.STEPS) + 1
 MANIFEST = "pt_meta.json"
 KIND = {"type": "performance_predictor", "format": "ppp"}
 _FILE = re.compile(r"(state|arrays)-[0-9a-f]+\.(json|safetensors)")
@@ -88,6 +89,7 @@ class _Writer:
 class _Reader:
     arrays: dict[str, np.ndarray]
     given: dict[str, Any]
+    version: int
     used: set[str] = dataclasses.field(default_factory=set)
 
     def decode(self, node: Any, name: str) -> Any:
@@ -121,7 +123,10 @@ class _Reader:
         external = {name for name, node in saved.items() if _has_external(node)}
         given = {name: value for name, value in self.given.items() if name in runtime | external}
         self.used.update(given)
-        return cls._restore({k: self.decode(node, k) for k, node in saved.items() if k not in given} | given)
+        state = {k: self.decode(node, k) for k, node in saved.items() if k not in given} | given
+        for step in migrations.STEPS[self.version - 1 :]:
+            step(cls, state)
+        return cls._restore(state)
 
 
 def _has_external(node: Any) -> bool:
@@ -211,7 +216,8 @@ def load(path: str | os.PathLike[str], **arguments: Any) -> Any:
     those that are never saved: an index, a remote LLM, another library's transformer.
     """
     folder = Path(path).expanduser()
-    files = read_manifest(folder)["files"]
+    manifest = read_manifest(folder)
+    files = manifest["files"]
     for name, size in files.items():
         if not (folder / name).is_file():
             raise FileNotFoundError(f"{folder / name} is missing. Restore the folder from a copy.")
@@ -219,7 +225,7 @@ def load(path: str | os.PathLike[str], **arguments: Any) -> Any:
             raise ValueError(f"{folder / name} is damaged or truncated: it has {found:,} bytes of {size:,}.")
     arrays, state = sorted(files)
     try:
-        reader = _Reader(safetensors.numpy.load_file(folder / arrays), arguments)
+        reader = _Reader(safetensors.numpy.load_file(folder / arrays), arguments, manifest["format_version"])
         loaded = reader.decode(json.loads((folder / state).read_bytes()), "predictor")
     except (ValueError, SafetensorError) as error:
         raise ValueError(f"Cannot load {folder}. {error}") from error

@@ -63,6 +63,11 @@ def true_values(queries: Queries, truth: pd.DataFrame | pd.Series, measure: Meas
     return values
 
 
+def true_quality(frame: pd.DataFrame, qrels: pd.DataFrame, measure: Measure | str = DEFAULT_MEASURE) -> pd.Series:
+    """The measure for every judged query, by qid as text. One that retrieved nothing has 0."""
+    return true_values(Queries(frame), qrels, measure)
+
+
 def require_overlap(queries: Queries, truth: pd.DataFrame | pd.Series) -> None:
     """Refuse truth that belongs to other queries or to another collection."""
     table = checked_truth(truth)

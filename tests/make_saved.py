@@ -25,6 +25,7 @@ with tempfile.TemporaryDirectory() as models:
     ]
     predictors = {
         "nnqpp": ppp.NNQPP(**shared, store_model=model),
+        "nnqpp-unfitted": ppp.NNQPP(**shared, measure="RR@10"),
         "nnqpp-paper": ppp.NNQPP.paper(**shared, store_model=model),
         "vap3": ppp.VAP3(**shared),
         "vap3-paper": ppp.VAP3.paper(**shared),
@@ -32,7 +33,7 @@ with tempfile.TemporaryDirectory() as models:
     }
     expected = {"frame": frame[:16].to_dict("list")}
     for name, predictor in predictors.items():
-        predictor.fit(frame, qrels).save(folder / name)
+        (predictor if name.endswith("unfitted") else predictor.fit(frame, qrels)).save(folder / name)
         expected[name] = predictor.predict(frame[:16]).tolist()
     Path(model).unlink()
 (folder / "expected.json").write_text(json.dumps(expected))

@@ -1,11 +1,14 @@
 """NNQPP, VAP3, the query store and the judge."""
 
+import itertools
+
+import data
 import numpy as np
 import pandas as pd
 import pyterrier as pt
 import pytest
 import tiny
-from ir_measures import RR, P, nDCG
+from ir_measures import RR, P, Success, nDCG
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
@@ -15,6 +18,7 @@ from pyterrier_ppp.calibration import apply_platt, best_threshold, fit_platt
 from pyterrier_ppp.frames import Queries
 from pyterrier_ppp.linear import Block, fit_logistic
 from pyterrier_ppp.neighbours import QueryStore
+from pyterrier_ppp.neural import network
 from pyterrier_ppp.neural.predictor import SENTENCE_ENCODER
 
 TRAIN, QRELS, LABELS = tiny.planted(240, depth=5)
@@ -106,6 +110,56 @@ def test_unfitted_default_tells_an_answer_from_noise():
     np.testing.assert_allclose(ppp.NNQPP(depth=1).explain(frame).value, values, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "first"),
+    [
+        ({}, False),
+        ({"measure": P @ 5}, False),
+        ({"measure": "RR@10"}, True),
+        ({"measure": Success @ 5}, True),
+        ({"measure": P @ 1}, True),
+        ({"rule": "first"}, True),
+        ({"measure": RR @ 10, "rule": "gain"}, False),
+    ],
+)
+def test_unfitted_rule_follows_the_measure(model, arguments, first):
+    """The expectation, over every way in which three documents can be relevant."""
+    predictor, frame = ppp.NNQPP(model=model, depth=3, **arguments), TEST[:5]
+    chances, discounts = predictor.explain(frame).value.to_numpy(), 1 / np.log2([2, 3, 4])
+    expected = 0.0
+    for relevant in itertools.product([0, 1], repeat=3):
+        reciprocal = 1 / (relevant.index(1) + 1) if any(relevant) else 0
+        value = reciprocal if first else discounts @ relevant / discounts.sum()
+        expected += np.where(relevant, chances, 1 - chances).prod() * value
+    assert predictor.predict(frame).iloc[0] == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["unfitted", "fitted", "paper"])
+def test_explain_reads_each_document_once_and_gives_the_prediction(kind, small, monkeypatch):
+    predictor = ppp.NNQPP.paper(**small) if kind == "paper" else ppp.NNQPP(**small)
+    if kind != "unfitted":
+        predictor.fit(TRAIN[:200], LABELS)
+    frame, read, encode = TEST[2:20], [], network.encode
+    monkeypatch.setattr(
+        network, "encode", lambda encoder, rows, *rest: read.extend(rows) or encode(encoder, rows, *rest)
+    )
+    documents = predictor.explain(frame).query("evidence == 'document'")
+    assert len(read) == len(documents) == (4 if kind == "paper" else 18)
+    assert documents.text.tolist() == frame.set_index("docno").text[documents.docno].tolist()
+    assert documents.value.isna().all() if kind == "paper" else documents.value.between(0, 1).all()
+    np.testing.assert_allclose(documents.qpp, predictor.predict(frame)[documents.qid], atol=1e-6)
+
+
+def test_a_small_fit_is_no_worse_than_none_on_cranfield(real_data):
+    frame, qrels = data.cranfield_results(real_data)
+    qids = frame.qid.unique()
+    train, test = frame[frame.qid.isin(qids[:50])], frame[frame.qid.isin(qids[50:150])]
+    table = ppp.compare(
+        {"none": ppp.NNQPP(), "small": ppp.NNQPP().fit(train, qrels)}, test, qrels[qrels.qid.isin(test.qid)]
+    )
+    assert table.Kendall[1] > table.Kendall[0] > 0.1
+
+
 def test_untrained_head_returns_no_numbers(tmp_path):
     bare = tiny.save_model(tmp_path, judge=False)
     for predictor in (ppp.NNQPP(model=bare), ppp.RelevanceJudge(bare)):
@@ -189,6 +243,20 @@ def test_logistic_head_equals_scikit_learn():
     z = (x - x.mean(0)) / x.std(0)
     theirs = LogisticRegression(C=0.1 / 4 / y.var(), tol=1e-8).fit(z, y)
     np.testing.assert_allclose(ours(x), theirs.predict_proba(z)[:, 1], atol=2e-3)
+
+
+def test_a_following_weight_starts_at_its_share_of_the_first():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(300, 3))
+    y = (x[:, 0] + rng.normal(0, 0.3, 300) > 0.6) * 1.0
+
+    def fit(variance):
+        return fit_logistic(x, y, [Block(1, 3.0, None), Block(2, variance, None, (0.5,))], np.arange(300), 0)[0]
+
+    weights = fit(1e-9).weights
+    assert weights[0] > 0.3 and weights[1:] == pytest.approx([weights[0] / 2, 0], abs=1e-4)
+    z = (x - x.mean(0)) / x.std(0)  # with freedom, the data overrules it
+    np.testing.assert_allclose(fit(100).weights, LogisticRegression(C=1e6).fit(z, y).coef_[0], atol=0.03)
 
 
 def test_calibration_and_threshold():

@@ -226,6 +226,24 @@ def test_the_padded_layout_of_a_gpu_gives_the_same_values(small, planted, monkey
     np.testing.assert_allclose(padded.predict(frame), expected.predict(frame), atol=1e-3)
 
 
+def test_default_tunes_the_upper_half_and_the_papers_method_everything(tmp_path, planted):
+    frame, _, labels = planted
+    model = tiny.save_model(tmp_path, layers=2)
+    before, arguments = pretrained(model, "judge").state_dict(), {"store_model": model, "learning_rate": 1e-5}
+
+    def changed(predictor):
+        after = predictor.fit(frame, labels, frame.assign(qid=frame.qid + "v"), labels.assign(qid=labels.qid + "v"))
+        weights = after.network_.encoder.state_dict()
+        return " ".join(name for name, weight in weights.items() if not torch.equal(weight, before[name]))
+
+    ours, paper = (
+        changed(ppp.NNQPP(model, epochs=2, neighbours=0, **arguments)),
+        changed(ppp.NNQPP.paper(model, **arguments)),
+    )
+    assert "layer.1" in ours and "layer.0" not in ours and "embeddings" not in ours
+    assert "layer.0" in paper and "embeddings" in paper
+
+
 def test_best_epoch_is_kept(model, planted):
     frame, _, labels = planted
     valid, _, truth = tiny.planted(20, seed=3)

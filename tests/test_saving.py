@@ -63,6 +63,14 @@ def test_every_released_format_still_opens(folder):
     np.testing.assert_allclose(ppp.load(folder).predict(frame), expected[folder.name], atol=1e-4)
 
 
+def test_a_migrated_predictor_keeps_its_rule_when_saved_again(tmp_path):
+    old, frame = ppp.load(HERE / "saved/v1/nnqpp-unfitted"), FRAME[:16]
+    assert old.measure == "RR@10" and old.rule == "gain"
+    for predictor in (old, ppp.load(HERE / "saved/v1/nnqpp")):
+        predictor.save(tmp_path)
+        assert ppp.load(tmp_path).predict(frame).equals(predictor.predict(frame))
+
+
 def test_each_format_version_has_an_example():
     assert {path.name for path in HERE.glob("saved/*")} == {f"v{v + 1}" for v in range(saving.FORMAT_VERSION)}
 

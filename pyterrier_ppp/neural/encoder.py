@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import json
 import os
 import threading
@@ -55,8 +56,16 @@ class Encoder(nn.Module, Saveable):
         twin._modules, twin._prepared = {"model": model}, {}
         return twin
 
-    def trainable(self) -> Self:
-        return self._twin(copy.deepcopy(self.model)).requires_grad_(True)
+    def trainable(self, upper_half: bool = False) -> Self:
+        """A copy that learns. With ``upper_half``, what comes before its middle layer stays as it is."""
+        twin = self._twin(copy.deepcopy(self.model)).requires_grad_(True)
+        depth = getattr(self.model.config, "num_hidden_layers", None)
+        stacks = [module for module in twin.modules() if isinstance(module, nn.ModuleList) and len(module) == depth]
+        if upper_half and stacks:
+            middle = next(stacks[0][len(stacks[0]) // 2].parameters())
+            for parameter in itertools.takewhile(lambda p: p is not middle, twin.parameters()):
+                parameter.requires_grad_(False)
+        return twin
 
     def prepared(self, runtime: Runtime) -> "Encoder":
         """This encoder on the device, or with the fastest CPU kernels that the precision allows."""

@@ -18,7 +18,7 @@ class StepInput:
     side: torch.Tensor
     target: torch.Tensor
     #: Each query's share of the step's loss.
-    share: torch.Tensor
+    share: float
 
 
 class Feed:
@@ -46,10 +46,8 @@ class Feed:
         places = np.where(places >= 0, np.argsort(order)[places], -1)
         index = index[order]
         batch = self.rows.batch(index, device, self.encoder.padding(int(self.longest[queries].max()), self.runtime))
-        share = np.full(len(queries), 1 / total, np.float32)
-        return StepInput(
-            batch, *(to_device(x, device) for x in (places, self.side[queries], self.targets[queries], share))
-        )
+        where, side, target = (to_device(x, device) for x in (places, self.side[queries], self.targets[queries]))
+        return StepInput(batch, where, side, target, 1 / total)
 
 
 @dataclass
@@ -65,7 +63,7 @@ class Step:
     def loss(self, step: StepInput, embedded: torch.Tensor) -> torch.Tensor:
         with self.runtime.autocast(training=True):
             outputs = self.encoder(step.batch, embedded)
-        return self.head.loss(arrange(outputs, step.places, step.side), step.target) @ step.share
+        return self.head.loss(arrange(outputs, step.places, step.side), step.target).sum() * step.share
 
     def __call__(self, step: StepInput) -> torch.Tensor:
         """Returns the clean loss and the adversarial loss."""

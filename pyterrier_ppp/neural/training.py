@@ -39,6 +39,7 @@ class Schedule:
     epsilon: float = 0.0
     adversarial: float = 0.0
     dropout: float | None = None
+    upper_half: bool = False
 
 
 @dataclass
@@ -89,7 +90,7 @@ class _Whole:
 
     def __init__(self, network: Network, train: Data, valid: Data, runtime: Runtime, schedule: Schedule) -> None:
         assert network.encoder is not None
-        encoder, head = network.encoder.trainable(), copy.deepcopy(network.head)
+        encoder, head = network.encoder.trainable(schedule.upper_half), copy.deepcopy(network.head)
         self.network, self.valid, self.runtime = Network(encoder, head), valid, runtime
         self.module = nn.ModuleList([encoder, head]).to(runtime.device)
         for layer in encoder.modules():
@@ -103,7 +104,7 @@ class _Whole:
         if self.size > 1 and len(set(gather(fingerprint(self.feed.targets, schedule)))) > 1:
             raise ValueError("The processes were given different training data or settings. Give each the same.")
         # One buffer under all gradients: clearing, clipping and summing over processes are then one call each.
-        parameters = list(self.module.parameters())
+        parameters = [p for p in self.module.parameters() if p.requires_grad]
         self.flat = torch.zeros(sum(p.numel() for p in parameters), device=runtime.device)
         for parameter, part in zip(parameters, self.flat.split([p.numel() for p in parameters]), strict=True):
             parameter.grad = part.view_as(parameter)
@@ -155,7 +156,9 @@ def train(
     else:
         work = _Whole(network, training, validation, runtime, schedule)
     module, store = work.module, None
-    groups = [[p for p in module.parameters() if (p.ndim > 1) == decays] for decays in (True, False)]
+    groups = [
+        [p for p in module.parameters() if p.requires_grad and (p.ndim > 1) == decays] for decays in (True, False)
+    ]
     optimiser = torch.optim.AdamW(groups[0], fused=True)
     optimiser.add_param_group({"params": groups[1], "weight_decay": 0.0})
     rng = np.random.default_rng(schedule.seed)
