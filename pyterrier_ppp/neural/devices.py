@@ -11,7 +11,8 @@ import torch
 
 from ..processes import accelerate_state
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 #: More Python threads than this would mostly wait for one another.
 MAX_WORKERS = 4
 _thread_count = threading.Lock()
