@@ -154,6 +154,16 @@ def test_allotment_fits_and_wastes_nothing(lengths, room):
         assert all(0 <= size <= part for size, part in zip(sizes, parts, strict=True))
 
 
+@given(st.lists(st.integers(1, 500), min_size=1, max_size=20))
+def test_rounding_a_batch_adds_one_short_row_and_leaves_few_sizes(lengths):
+    lengths, total = np.sort(lengths), sum(lengths)
+    batch = tokens.Rows(np.arange(total), lengths, lengths, 1).batch(np.arange(len(lengths)), FULL.device, None)
+    rounded = batch.rounded()
+    assert total <= len(rounded.ids) <= total * 9 / 8 and len(f"{len(rounded.ids):b}".rstrip("0")) <= 4
+    for before, after in zip(batch.split(batch.ids), rounded.split(rounded.ids)[: len(batch.blocks)], strict=True):
+        assert torch.equal(before, after)
+
+
 def test_each_distinct_input_is_encoded_once(model, monkeypatch):
     seen, forward = [], Encoder.forward
     monkeypatch.setattr(

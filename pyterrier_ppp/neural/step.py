@@ -47,7 +47,8 @@ class Feed:
         index = index[order]
         batch = self.rows.batch(index, device, self.encoder.padding(int(self.longest[queries].max()), self.runtime))
         where, side, target = (to_device(x, device) for x in (places, self.side[queries], self.targets[queries]))
-        return StepInput(batch, where, side, target, 1 / total)
+        # oneDNN compiles and keeps kernels for each count of tokens. No place points to the row that rounding adds.
+        return StepInput(batch.rounded(), where, side, target, 1 / total)
 
 
 @dataclass

@@ -54,6 +54,14 @@ class Batch:
         pieces = tokens.split([rows * width for rows, width in self.blocks])
         return [piece.unflatten(0, block) for piece, block in zip(pieces, self.blocks, strict=True)]
 
+    def rounded(self) -> "Batch":
+        """An unpadded batch with one more row, which brings its tokens to one of eight counts in each doubling."""
+        extra = -len(self.ids) % max(1, 1 << len(self.ids).bit_length() >> 4)
+        if self.mask is not None or not extra:
+            return self
+        ids, types, positions = (torch.nn.functional.pad(x, (0, extra)) for x in (self.ids, self.types, self.positions))
+        return Batch(ids, types, positions, [*self.blocks, (1, extra)], None)
+
 
 @dataclass
 class Rows:
