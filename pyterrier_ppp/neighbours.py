@@ -7,7 +7,7 @@ from typing import Any, Self
 import faiss
 import numpy as np
 
-from .frames import same_text
+from .frames import regroup, same_text
 from .saving import Saveable
 
 #: A larger store is searched through an HNSW graph, in half precision.
@@ -80,15 +80,29 @@ class QueryStore(Saveable):
         same = [e >= 0 and same_text(self.texts[e]) == same_text(t) for e, t in zip(entries, texts, strict=True)]
         return np.where(same, entries, -1)
 
-    def search(self, vectors: np.ndarray, k: int, hidden: np.ndarray) -> Neighbours:
-        """The k nearest entries to each vector, other than its ``hidden`` entry."""
-        similarity, rows = self.index.search(vectors, k + 4)  # spare ones, so that ties break the same way in any batch
+    def search(self, vectors: np.ndarray, k: int, hidden: np.ndarray, among: Any = None) -> Neighbours:
+        """The k nearest entries to each vector, other than its ``hidden`` entry. ``among`` is a faiss selector."""
+        # An exact index ignores the breadth. There are spare results, so that ties break the same way in any batch.
+        only = among and faiss.SearchParametersHNSW(sel=among, efSearch=_SEARCH_BREADTH)  # type: ignore[call-arg]
+        similarity, rows = self.index.search(vectors, k + 4, params=only)
         absent = (rows < 0) | (rows == hidden[:, None])
         order = np.lexsort((rows, -similarity, absent))[:, :k]
         similarity, rows, absent = (np.take_along_axis(x, order, 1) for x in (similarity, rows, absent))
         return Neighbours(
             np.where(absent, -1, rows), np.where(absent, 0, similarity), np.where(absent, 0, self.labels[rows])
         )
+
+    def search_other_groups(self, vectors: np.ndarray, k: int, own: np.ndarray, groups: np.ndarray) -> Neighbours:
+        """For stored queries, whose entries are ``own``: the k nearest entries outside each one's group."""
+        found, order = self.search(vectors, k, own), np.argsort(groups, kind="stable")
+        group_of = np.full(len(self) + 1, -1)  # the last is for a neighbour that is absent
+        group_of[own] = groups
+        members = regroup(order, np.bincount(groups))
+        for group in np.unique(groups[(group_of[found.rows] == groups[:, None]).any(1)]):
+            rows = members[group]
+            others = self.search(vectors[rows], k, own[rows], faiss.IDSelectorNot(faiss.IDSelectorBatch(own[rows])))
+            found.rows[rows], found.similarity[rows], found.labels[rows] = others.rows, others.similarity, others.labels
+        return found
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"index": faiss.serialize_index(self.index)}

@@ -102,10 +102,12 @@ class NNQPP(Neural, ReadsDocuments):
             vectors[start : start + _LOOK_UP] = unit_vectors(encoder, texts[start : start + _LOOK_UP], self._runtime())
         return vectors
 
-    def _look_up(self, queries: Queries, vectors: np.ndarray | None = None) -> Neighbours:
-        """A stored query never finds itself, nor the label of another with the same text."""
-        vectors = self._embed(queries.text) if vectors is None else vectors
-        return self.store_.search(vectors, self.neighbours, self.store_.own_entries(list(queries.keys), queries.text))
+    def _look_up(self, queries: Queries, vectors: np.ndarray, groups: np.ndarray | None = None) -> Neighbours:
+        """A stored query never finds itself, nor the label of another with the same text or in the same group."""
+        own = self.store_.own_entries(list(queries.keys), queries.text)
+        if groups is None:
+            return self.store_.search(vectors, self.neighbours, own)
+        return self.store_.search_other_groups(vectors, self.neighbours, own, groups)
 
     def _remember(self, store: QueryStore | None, data: Labelled) -> np.ndarray:
         vectors = self._embed(data.queries.text)
@@ -126,11 +128,13 @@ class NNQPP(Neural, ReadsDocuments):
     def _pairs(self, queries: Queries) -> list[list[Parts]]:
         return judge.pairs(queries, self._documents(queries, self.depth))
 
-    def _examples(self, queries: Queries, vectors: np.ndarray | None = None) -> Examples:
+    def _examples(self, queries: Queries, found: Neighbours | None = None) -> Examples:
         rows = self._pairs(queries)
+        if found is None and self.neighbours:
+            found = self._look_up(queries, self._embed(queries.text))
         side = [np.zeros((len(queries), 0))]
         if self.layout == "joint":
-            found = self._look_up(queries, vectors)
+            assert found is not None
             nearest = zip(rows, found.rows[:, 0], found.labels[:, 0], strict=True)
             rows = [
                 [(query, self.store_.texts[entry], f"{label:.4f}", passage) if entry >= 0 else (query, "", "", passage)]
@@ -143,11 +147,11 @@ class NNQPP(Neural, ReadsDocuments):
                     "This NNQPP was fitted with a 'score' column. Keep that column, or fit with scores=False."
                 )
             side.append(evidence.score_features(queries))
-        if self.neighbours:
-            side.append(evidence.neighbour_features(self._look_up(queries, vectors), self.mean_label_))
+        if found is not None:
+            side.append(evidence.neighbour_features(found, self.mean_label_))
         return Examples(rows, np.hstack(side))
 
-    def _rule(self) -> str:
+    def _chosen_rule(self) -> str:
         return evidence.rule_for(as_measure(self.measure)) if self.rule == "auto" else self.rule
 
     def _network(self) -> Network:
@@ -155,10 +159,10 @@ class NNQPP(Neural, ReadsDocuments):
             self._require_fit()
             return self.network_
         encoder = judge.trained_judge(self._encoder(self.model, "judge"), self.model)
-        return Network(encoder, evidence.RuleHead(self.depth, self._rule()))
+        return Network(encoder, evidence.RuleHead(self.depth, self._chosen_rule()))
 
-    def _read(self, queries: Queries, vectors: np.ndarray | None = None) -> Examples:
-        return self._examples(queries, vectors) if self.fitted else Examples.of(self._pairs(queries))
+    def _read(self, queries: Queries, found: Neighbours | None = None) -> Examples:
+        return self._examples(queries, found) if self.fitted else Examples.of(self._pairs(queries))
 
     def _predict(self, queries: Queries) -> np.ndarray:
         return self._network().predict(self._read(queries), self._runtime())
@@ -168,9 +172,12 @@ class NNQPP(Neural, ReadsDocuments):
     def _fit(self, train: Labelled, valid: Labelled) -> np.ndarray:
         self.uses_scores_ = self.scores and "score" in train.queries.frame
         self.mean_label_ = float(train.labels.mean())
-        data = Data(
-            self._examples(train.queries, self._remember(None, train) if self.neighbours else None), train.labels
-        )
+        found = None
+        if self.neighbours:
+            # A head that saw a query's own group would trust neighbours more than a new group bears out.
+            groups = train.groups if self.layout == "separate" else None
+            found = self._look_up(train.queries, self._remember(None, train), groups)
+        data = Data(self._examples(train.queries, found), train.labels)
         held = Data(self._examples(valid.queries), valid.labels)
         epochs = int(len(train) >= MIN_TO_FINE_TUNE or self.layout == "joint") if self.epochs is None else self.epochs
         schedule, errors = dataclasses.replace(self._schedule(), epochs=epochs), np.zeros(0)
@@ -193,7 +200,7 @@ class NNQPP(Neural, ReadsDocuments):
     def _fit_head(self, data: Data, groups: np.ndarray) -> tuple[Network, np.ndarray]:
         """The head on the frozen judge, from one pass over the data, and its cross-validated errors."""
         encoder, runtime = self._encoder(self.model, "judge"), self._runtime()
-        head = EvidenceHead(encoder.width, self.depth, data.examples.side.shape[1], self._rule())
+        head = EvidenceHead(encoder.width, self.depth, data.examples.side.shape[1], self._chosen_rule())
         network, sample = Network(encoder, head), np.flatnonzero(sample_for_fitting(len(groups), self.seed))
         store = self.checkpoint and Checkpoints(self.checkpoint, encoder, runtime, head.sizes, data.examples.side)
 
@@ -236,15 +243,15 @@ class NNQPP(Neural, ReadsDocuments):
         columns = ["qid", self.column, "evidence", "rank", "docno", "text", "value", "similarity"]
         if not len(queries):
             return pd.DataFrame(columns=columns)
-        network, found, vectors = self._network(), None, None
+        network, found = self._network(), None
         if self.fitted and self.neighbours:
-            found = self._look_up(queries, vectors := self._embed(queries.text))
+            found = self._look_up(queries, self._embed(queries.text))
 
         def outputs(reading: Reading) -> torch.Tensor:
             judgments = evidence.relevance(evidence.judge_logits(reading))
             return torch.column_stack([network.head(reading), judgments])
 
-        examples = self._read(queries, vectors)
+        examples = self._read(queries, found)
         table = network.apply(outputs, examples, self._runtime()).astype(np.float64)
         if self.layout == "joint":
             table[:, 1:] = np.nan

@@ -94,6 +94,34 @@ def test_store_finds_the_nearest_by_cosine(limit, monkeypatch, tmp_path):
     )
 
 
+@pytest.mark.parametrize("limit", [10_000, 100])
+def test_store_can_search_outside_each_group(limit, monkeypatch):
+    monkeypatch.setattr(neighbours, "MAX_EXACT", limit)
+    rng, names = np.random.default_rng(0), [str(i) for i in range(300)]
+    groups = np.r_[rng.integers(5, size=250), 10 + np.arange(50)]
+    vectors = (rng.normal(size=(60, 16))[groups] + rng.normal(size=(300, 16))).astype(np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    store = QueryStore.empty(16).with_queries(names, names, vectors, np.arange(300.0))
+    found = store.search_other_groups(vectors, 5, np.arange(300), groups)
+    expected = np.argsort(np.where(groups == groups[:, None], 9, -vectors @ vectors.T))[:, :5]
+    assert (groups[found.rows] != groups[:, None]).all()
+    assert np.mean(found.labels == expected) > (0.95 if limit < 300 else 0.999)
+
+
+def test_the_head_does_not_learn_to_copy_from_a_querys_own_group(small):
+    """The labels are random, and each query has a near twin with its label."""
+    labels = LABELS.assign(label=np.random.default_rng(0).permutation(LABELS.label))
+    first = TRAIN.assign(qgroup=TRAIN.qid, query=TRAIN["query"] + " " + TRAIN.groupby("qid").text.transform("first"))
+    frame = pd.concat([first, first.assign(qid=first.qid + "t", query=first["query"] + " ?")])
+    truth = pd.concat([labels, labels.assign(qid=labels.qid + "t")])
+
+    def copying(rows):
+        fitted = ppp.NNQPP(model=small["model"], depth=1).fit(rows, truth)
+        return np.corrcoef(fitted.predict(first), labels.label)[0, 1]
+
+    assert copying(frame) < 0.4 < 0.7 < copying(frame.drop(columns="qgroup"))
+
+
 def test_paper_reads_query_neighbour_label_and_first_document(small):
     fitted = ppp.NNQPP.paper(**small).fit(TRAIN, LABELS)
     [[(query, neighbour, label, passage)]] = fitted._examples(Queries(TEST[:5][::-1])).rows
