@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import os
 import time
 import warnings
 
@@ -11,7 +12,7 @@ import transformers
 from data import CACHE
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.neural import inference, network
+from pyterrier_ppp.neural import devices, encoder, inference, network
 from pyterrier_ppp.neural.predictor import CROSS_ENCODER, SENTENCE_ENCODER  # noqa: F401
 
 
@@ -26,6 +27,8 @@ def options(description, sections, **more):
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     warnings.simplefilter("ignore")
+    if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2":  # to stand in for an older processor
+        devices.cpu_has = encoder.cpu_has = lambda feature: feature == "avx2"
     return parser.parse_args()
 
 
@@ -65,12 +68,12 @@ def remember_encodings():
     """For quality benchmarks only: a frozen encoder reads each input once in a run, whatever the fold or ablation."""
     encode = inference.encode
 
-    def remembered(encoder, inputs, runtime, prepare=True):
+    def remembered(model, inputs, runtime, prepare=True):
         if not prepare:
-            return encode(encoder, inputs, runtime, prepare)
-        known = vars(encoder.prepared(runtime)).setdefault("known", {}).setdefault(runtime.max_length, {})
+            return encode(model, inputs, runtime, prepare)
+        known = vars(model.prepared(runtime)).setdefault("known", {}).setdefault(runtime.max_length, {})
         if new := list(dict.fromkeys(parts for parts in inputs if parts not in known)):
-            known.update(zip(new, encode(encoder, new, runtime), strict=True))
+            known.update(zip(new, encode(model, new, runtime), strict=True))
         return torch.stack([known[parts] for parts in inputs])
 
     inference.encode = network.encode = remembered
