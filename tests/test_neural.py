@@ -53,6 +53,12 @@ def test_default_precision_does_not_depend_on_the_batch(planted):
     np.testing.assert_allclose(alone, together, atol=1e-5)
 
 
+def test_a_wide_model_is_quantised_only_on_request(tmp_path, planted):
+    model, frame = tiny.save_model(tmp_path, width=512, layers=1), planted[0][:32]
+    auto, full, int8 = (ppp.NNQPP(model, precision=p).predict(frame) for p in ("auto", "fp32", "int8"))
+    assert auto.equals(full) and not int8.equals(full)
+
+
 def test_default_precision_without_vnni(planted, monkeypatch):
     has, frame = encoders.cpu_has, planted[0][:96]
     if not has("avx2"):

@@ -24,6 +24,8 @@ from .tokens import Batch, Layout
 Kind = Literal["first", "mean", "layers", "judge"]
 #: Narrower models gain nothing from special kernels.
 _MIN_FAST_WIDTH = 128
+#: MiniLM's. In int8, bert-base strays too far from full precision for that to be its default.
+_MAX_INT8_WIDTH = 384
 _lock = threading.RLock()
 
 
@@ -84,12 +86,10 @@ class Encoder(nn.Module, Saveable):
         if not self.unpadded or not (fast or runtime.precision == "int8"):
             return with_linear(self.model, PackedLinear if fast else None)
         kernel: type[nn.Module] = Int7Linear if cpu_has("avx2") and not cpu_has("avx512_vnni") else Int8Linear
+        if runtime.precision == "fp32" or (runtime.precision == "auto" and self.width > _MAX_INT8_WIDTH):
+            kernel = PackedLinear
         model = with_linear(self.model, None)
-        model.base_model.encoder.layer = bert_layers(
-            model.base_model.encoder.layer,
-            PackedLinear if runtime.precision == "fp32" else kernel,
-            model.config.hidden_act,
-        )
+        model.base_model.encoder.layer = bert_layers(model.base_model.encoder.layer, kernel, model.config.hidden_act)
         return model
 
     def padding(self, longest: int, runtime: Runtime) -> int | None:
