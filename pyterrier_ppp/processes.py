@@ -1,5 +1,6 @@
 """Sharing work among the processes that ``torchrun`` or ``accelerate launch`` starts. Each runs the same program."""
 
+import atexit
 import functools
 import os
 from collections.abc import Callable
@@ -22,7 +23,10 @@ def accelerate_state() -> Any:
     import torch
     from accelerate import PartialState
 
-    return PartialState(cpu=not torch.cuda.is_available())
+    state = PartialState(cpu=not torch.cuda.is_available())
+    if state.backend == "gloo":  # its threads can abort the process if they outlive the interpreter
+        atexit.register(state.destroy_process_group)
+    return state
 
 
 def gather(value: Any) -> list[Any]:
