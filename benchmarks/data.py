@@ -111,7 +111,9 @@ def dense_results(docs, topics, depth=100):
     """The documents with the highest cosine in all-MiniLM-L6-v2."""
     from sentence_transformers import SentenceTransformer
 
-    model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
+    from pyterrier_ppp.neural.predictor import SENTENCE_ENCODER
+
+    model = SentenceTransformer(SENTENCE_ENCODER)
     best = model.similarity(*(model.encode(list(texts)) for texts in (topics["query"], docs.text))).topk(depth)
     found = docs.iloc[best.indices.flatten().numpy()].assign(score=best.values.flatten().double().numpy())
     return topics.merge(found.assign(qid=topics.qid.repeat(depth).to_numpy()), on="qid")

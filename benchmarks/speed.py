@@ -123,7 +123,7 @@ def one_query(options):
     for name, qpp in (("unfitted", ppp.NNQPP()), ("fitted", ppp.NNQPP().fit(*data.trec_dl(options.data, 2019)))):
         runtime, judge, embedder = (
             qpp._runtime(),
-            qpp._encoder(qpp.model, "judge"),
+            qpp._network().encoder,
             qpp._encoder(qpp.store_model, "mean"),
         )
         rows = []

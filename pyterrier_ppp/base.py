@@ -211,7 +211,7 @@ class Learned(Predictor, pt.Estimator):
             )
         if valid is None:
             held = assign_folds(train.groups, HOLD_OUT, self.seed) == 0
-            train, held_out = train.subset(~held), train.subset(held)
+            train, held_out = train.subset(~held), dataclasses.replace(train.subset(held), spare=True)
         else:
             held_out = self._labelled(valid, truth if valid_truth is None else valid_truth)
             train = train.subset(~self._repeats(train.queries, held_out.queries))

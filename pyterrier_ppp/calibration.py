@@ -9,13 +9,13 @@ def log_odds(probability: np.ndarray) -> np.ndarray:
     return logit(np.clip(probability, 1e-7, 1 - 1e-7))
 
 
-def fit_platt(probability: np.ndarray, labels: np.ndarray) -> list[float]:
-    """A slope and an intercept on the log odds. A weak pull towards no change keeps a small sample from doing harm."""
+def fit_platt(probability: np.ndarray, labels: np.ndarray, pull: float = 2.0) -> list[float]:
+    """A slope and an intercept on the log odds. The pull towards no change keeps a small sample from doing harm."""
     z = log_odds(probability)
 
     def loss(line: np.ndarray) -> float:
         adjusted = line[0] * z + line[1]
-        return float(np.logaddexp(0, adjusted).sum() - labels @ adjusted + 2 * ((line - [1, 0]) ** 2).sum())
+        return float(np.logaddexp(0, adjusted).sum() - labels @ adjusted + pull * ((line - [1, 0]) ** 2).sum())
 
     return minimize(loss, [1.0, 0.0], bounds=[(0.05, None), (None, None)]).x.tolist()
 

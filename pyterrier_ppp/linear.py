@@ -24,6 +24,12 @@ def standardise(features: Any, mean: Any, scale: Any) -> Any:
     return ((features - mean) / scale).clip(-CLIP, CLIP)
 
 
+def moments(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and scale for ``standardise``. A constant feature says nothing, and must not magnify rounding."""
+    scale = features.std(0, dtype=np.float64)
+    return features.mean(0, dtype=np.float64), np.where(scale < 1e-5, 1e9, scale)
+
+
 @dataclass
 class Block:
     """``width`` adjacent features that share a Gaussian prior on their weights."""
@@ -34,6 +40,8 @@ class Block:
     evidence: float | None = 1.5
     #: The prior means of its first weights, as multiples of the weight of the model's very first feature.
     follows: tuple[float, ...] = ()
+    #: Its features lie in [-1, 1] and their relative sizes matter, so they share one scale and are never cut.
+    jointly: bool = False
 
 
 @dataclass(eq=False)
@@ -50,9 +58,13 @@ class Logistic(Saveable):
         return expit(self.logits(features))
 
 
-def sample_for_fitting(count: int, seed: int) -> np.ndarray:
+def sample_for_fitting(count: int, seed: int, limit: int = MAX_QUERIES) -> np.ndarray:
     """A mask of the queries that ``fit_logistic`` should get."""
-    return np.random.default_rng(seed).permutation(count) < MAX_QUERIES
+    return np.random.default_rng(seed).permutation(count) < limit
+
+
+def clearly_positive(gains: np.ndarray, standard_errors: float) -> bool:
+    return bool(gains.mean() > standard_errors * gains.std() / np.sqrt(len(gains)))
 
 
 def _penalty(blocks: list[Block], variances: list[float]) -> np.ndarray:
@@ -80,8 +92,7 @@ def _choose_variances(
             continue
         trials = {variance: errors([*variances[:i], variance, *variances[i + 1 :]]) for variance in VARIANCES}
         best = min(trials, key=lambda variance: trials[variance].sum())
-        gain = current - trials[best]
-        if gain.mean() > block.evidence * gain.std() / np.sqrt(len(gain)):
+        if clearly_positive(current - trials[best], block.evidence):
             variances[i], current = best, trials[best]
     return variances
 
@@ -115,9 +126,12 @@ def fit_logistic(
     features: np.ndarray, labels: np.ndarray, blocks: list[Block], groups: np.ndarray, seed: int
 ) -> tuple[Logistic, np.ndarray]:
     """The model, and a prediction for each training query from a model that has not seen its group."""
-    mean, scale = features.mean(0, dtype=np.float64), features.std(0, dtype=np.float64)
-    scale[scale < 1e-5] = 1e9  # a constant feature says nothing, and must not magnify rounding
-    x = np.c_[standardise(features, mean, scale), np.ones(len(labels))]
+    (mean, scale), gain = moments(features), np.ones(features.shape[1])
+    for block, end in zip(blocks, np.cumsum([block.width for block in blocks]), strict=True):
+        part = slice(end - block.width, end)
+        if block.jointly and (variance := features[:, part].var(0).mean()) > 1e-10:
+            scale[part], gain[part] = 1, variance**-0.5
+    x = np.c_[standardise(features, mean, scale) * gain, np.ones(len(labels))]
     follows = np.concatenate([np.pad(block.follows, (0, block.width - len(block.follows))) for block in blocks])
     x[:, 0] += x[:, :-1] @ follows
     group = np.unique(groups, return_inverse=True)[1]
@@ -129,4 +143,4 @@ def fit_logistic(
     unseen = np.empty(len(labels))
     for held in _masks(fold):
         unseen[held] = expit(x[held] @ _newton(x[~held], labels[~held], penalty, weights))
-    return Logistic(mean, scale, weights[:-1] + weights[0] * follows, float(weights[-1])), unseen
+    return Logistic(mean, scale, (weights[:-1] + weights[0] * follows) * gain, float(weights[-1])), unseen

@@ -15,20 +15,23 @@ from .base import Truth, at_least, one_of
 from .documents import ReadsDocuments
 from .evidence import EvidenceHead
 from .frames import Queries
-from .linear import fit_logistic, sample_for_fitting
+from .linear import clearly_positive, sample_for_fitting
 from .neighbours import Neighbours, QueryStore
 from .neural.checkpoints import Checkpoints
-from .neural.encoder import Kind
+from .neural.encoder import Encoder, Kind
 from .neural.heads import LogitHead
 from .neural.inference import digest, unit_vectors
 from .neural.network import BLOCK, Examples, Head, Network, Reading
 from .neural.predictor import BERT, CROSS_ENCODER, SENTENCE_ENCODER, ModelName, Neural
 from .neural.tokens import Parts
-from .neural.training import Data
+from .neural.training import Data, Schedule
+from .processes import gather
 from .targets import Labelled, as_measure
 
 #: With ``epochs=None``, fine-tuning is tried from this many training queries on.
 MIN_TO_FINE_TUNE = 2000
+#: The head is fitted on at most this many queries, as each takes about 50 kB meanwhile.
+_HEAD_QUERIES = 25_000
 #: Queries that are embedded and looked up at once.
 _LOOK_UP = 16_384
 
@@ -180,44 +183,69 @@ class NNQPP(Neural, ReadsDocuments):
         data = Data(self._examples(train.queries, found), train.labels)
         held = Data(self._examples(valid.queries), valid.labels)
         epochs = int(len(train) >= MIN_TO_FINE_TUNE or self.layout == "joint") if self.epochs is None else self.epochs
-        schedule, errors = dataclasses.replace(self._schedule(), epochs=epochs), np.zeros(0)
+        schedule = dataclasses.replace(self._schedule(), epochs=epochs)
         if self.layout == "joint":
             self._train(self._untrained(), data, held, schedule)
-        else:
-            frozen, errors = self._fit_head(data, train.groups)
-            self.network_, self.losses_ = frozen, []
-            if epochs:
-                # The head is fitted on outputs without dropout, so the encoder goes on learning without it.
-                schedule = dataclasses.replace(schedule, dropout=0.0, upper_half=True)
-                self._train(frozen, data, held, schedule, already_fitted=True)
-            if self.network_ is not frozen:
-                errors = np.zeros(0)  # those of another model
-        self.fine_tuned_ = epochs > 0 and not len(errors)
-        predicted = self.network_.predict(held.examples, self._runtime())
-        self.errors_ = np.sort(np.abs(np.r_[errors, predicted - valid.labels]))
-        return predicted
+            self.fine_tuned_ = epochs > 0
+            return self._keep_errors(self.network_.predict(held.examples, self._runtime()), valid.labels)
+        return self._fit_evidence(train, valid, data, held, schedule)
 
-    def _fit_head(self, data: Data, groups: np.ndarray) -> tuple[Network, np.ndarray]:
-        """The head on the frozen judge, from one pass over the data, and its cross-validated errors."""
-        encoder, runtime = self._encoder(self.model, "judge"), self._runtime()
-        head = EvidenceHead(encoder.width, self.depth, data.examples.side.shape[1], self._chosen_rule())
-        network, sample = Network(encoder, head), np.flatnonzero(sample_for_fitting(len(groups), self.seed))
-        store = self.checkpoint and Checkpoints(self.checkpoint, encoder, runtime, head.sizes, data.examples.side)
+    def _keep_errors(self, unseen: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """For intervals. Each prediction is from a model that had not learned from its query."""
+        self.errors_ = np.sort(np.abs(unseen - labels))
+        return unseen
 
-        def features(examples: Examples) -> torch.Tensor:
-            def compute() -> torch.Tensor:
-                return torch.from_numpy(network.apply(head.features, examples, runtime))
-
-            return store.remember(digest(examples.flat())[:24], compute) if store else compute()
-
-        parts = np.array_split(sample, math.ceil(len(sample) * self.depth / BLOCK))
-        table = torch.cat([features(data.examples[part]) for part in parts]).numpy()
-        side = evidence.SCORE_BLOCKS * self.uses_scores_ + [evidence.NEIGHBOUR_BLOCK] * bool(self.neighbours)
-        model, unseen = fit_logistic(
-            table, data.targets[sample], head.blocks(side, len(sample)), groups[sample], self.seed
+    def _fit_evidence(self, train: Labelled, valid: Labelled, data: Data, held: Data, schedule: Schedule) -> np.ndarray:
+        """Fit the head on the frozen judge, and then try fine-tuning. Returns the predictions for ``valid``."""
+        encoder = self._encoder(self.model, "probe")
+        sample = np.flatnonzero(sample_for_fitting(len(train), self.seed, _HEAD_QUERIES))
+        head = EvidenceHead(
+            width=encoder.outputs - 1,
+            depth=self.depth,
+            side=data.examples.side.shape[1],
+            rule=self._chosen_rule(),
+            landmarks=min(evidence.LANDMARKS, len(sample)),
         )
-        head.adopt(model)
-        return network, unseen - data.targets[sample]
+        self.network_, self.losses_, self.fine_tuned_ = (frozen := Network(encoder, head)), [], False
+        side = evidence.SCORE_BLOCKS * self.uses_scores_ + [evidence.NEIGHBOUR_BLOCK] * bool(self.neighbours)
+        inputs = self._head_inputs(encoder, head, data.examples[sample])
+        labels, groups = np.r_[train.labels[sample], valid.labels], np.r_[train.groups[sample], valid.groups]
+        count, learn_from_all = len(sample), valid.spare and len(sample) == len(train)
+        if schedule.epochs or not learn_from_all:
+            unseen = head.fit(inputs, labels[:count], side, groups[:count], self.seed)
+            unseen = np.r_[unseen, frozen.predict(held.examples, self._runtime())]
+        if schedule.epochs:
+            tuned = self._fine_tune(data, held, schedule, labels[:count])
+            gains = np.bincount(valid.groups, (unseen[count:] - valid.labels) ** 2 - (tuned - valid.labels) ** 2)
+            self.fine_tuned_ = gather(clearly_positive(gains[np.unique(valid.groups)], standard_errors=1))[0]
+            if self.fine_tuned_:
+                return self._keep_errors(tuned, valid.labels)
+            self.network_ = frozen
+        if learn_from_all:
+            inputs = torch.cat([inputs, self._head_inputs(encoder, head, held.examples)])
+            unseen = head.fit(inputs, labels, side, groups, self.seed)
+        return self._keep_errors(unseen, labels)[count:]
+
+    def _head_inputs(self, encoder: Encoder, head: EvidenceHead, examples: Examples) -> torch.Tensor:
+        """One pass of the frozen judge, in blocks that a checkpoint keeps."""
+        runtime = self._runtime()
+        store = self.checkpoint and Checkpoints(self.checkpoint, encoder, runtime, head.sizes, examples.side)
+
+        def inputs(part: Examples) -> torch.Tensor:
+            def compute() -> torch.Tensor:
+                return torch.from_numpy(Network(encoder, head).apply(head.inputs, part, runtime))
+
+            return store.remember(digest(part.flat())[:24], compute) if store else compute()
+
+        parts = np.array_split(np.arange(len(examples)), math.ceil(len(examples) * self.depth / BLOCK))
+        return torch.cat([inputs(examples[part]) for part in parts])
+
+    def _fine_tune(self, data: Data, held: Data, schedule: Schedule, labels: np.ndarray) -> np.ndarray:
+        """Go on from a head that was fitted on ``labels``, with its targets. Returns the predictions for ``held``."""
+        data, held = (Data(part.examples, evidence.targets(part.targets, labels)) for part in (data, held))
+        # The head is fitted on outputs without dropout, so the encoder goes on learning without it.
+        self._train(self.network_, data, held, dataclasses.replace(schedule, dropout=0.0, upper_half=True))
+        return self.network_.predict(held.examples, self._runtime())
 
     # ---- Beyond one number
 

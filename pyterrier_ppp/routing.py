@@ -165,7 +165,8 @@ class Route(Stage, pt.Estimator):
                 return inp.assign(qroute="easy", **{self.column: 0.0})
         if self.gain is not None and not hasattr(self, "predictor_"):
             raise RuntimeError("A Route with gain= is not fitted yet. Call fit(frame, qrels).")
-        queries, asked, outputs = Queries(self._retrieve(inp)), Queries(inp), []
+        queries, outputs = Queries(self._retrieve(inp)), []
+        asked = queries if self.retriever is None else Queries(inp)
         predicted = pd.Series(
             self._predictions(getattr(self, "predictor_", None) or self.predictor, queries), queries.keys
         )

@@ -116,6 +116,8 @@ class Labelled:
     labels: np.ndarray
     groups: np.ndarray
     truth: pd.DataFrame
+    #: Validation queries that were split off the training queries, so that a final model may learn from them too.
+    spare: bool = False
 
     @classmethod
     def join(cls, queries: Queries, truth: pd.DataFrame | pd.Series, measure: Measure | str) -> "Labelled":

@@ -8,14 +8,21 @@ import pandas as pd
 import pyterrier as pt
 import pytest
 import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from ir_measures import RR, P, Success, nDCG
+from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.preprocessing import minmax_scale, scale
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp import neighbours, nnqpp, saving
+from pyterrier_ppp import evidence, neighbours, nnqpp, saving
 from pyterrier_ppp.calibration import apply_platt, best_threshold, fit_platt
 from pyterrier_ppp.frames import Queries
+from pyterrier_ppp.landmarks import Landmarks
 from pyterrier_ppp.linear import Block, fit_logistic
 from pyterrier_ppp.neighbours import QueryStore
 from pyterrier_ppp.neural import network
@@ -45,6 +52,13 @@ def test_learns_a_planted_signal(name, model):
     assert roc_auc_score(TEST_LABELS.label, fitted.predict(TEST)) > 0.8
 
 
+def copying(fitted, frame=TEST):
+    """How far the predictions for new queries follow the random labels that their twins have in the store."""
+    labels = np.random.default_rng(2).permutation(TEST_LABELS.label)
+    fitted.add_queries(frame.assign(qid=frame.qid + "t"), pd.Series(labels, TEST_LABELS.qid + "t"))
+    return np.polyfit(labels, fitted.predict(frame), 1)[0]
+
+
 @pytest.mark.parametrize("name", ["NNQPP", "NNQPP.paper", "VAP3"])
 def test_shuffled_labels_give_no_correlation(name, model):
     """Each training query comes twice, so a store that showed a query its twin would teach the head to copy."""
@@ -55,7 +69,8 @@ def test_shuffled_labels_give_no_correlation(name, model):
     )
     assert abs(np.corrcoef(fitted.predict(TEST), np.random.default_rng(1).permutation(TEST_LABELS.label))[0, 1]) < 0.2
     assert fitted.validation_loss_ > 0.6
-    assert np.corrcoef(fitted.predict(TRAIN), labels.label)[0, 1] < 0.5
+    assert np.polyfit(labels.label, fitted.predict(TRAIN), 1)[0] < 0.25
+    assert name == "VAP3" or abs(copying(fitted)) < 0.1
 
 
 def test_store_hides_own_label_and_validation_queries(small):
@@ -111,15 +126,14 @@ def test_store_can_search_outside_each_group(limit, monkeypatch):
 def test_the_head_does_not_learn_to_copy_from_a_querys_own_group(small):
     """The labels are random, and each query has a near twin with its label."""
     labels = LABELS.assign(label=np.random.default_rng(0).permutation(LABELS.label))
-    first = TRAIN.assign(qgroup=TRAIN.qid, query=TRAIN["query"] + " " + TRAIN.groupby("qid").text.transform("first"))
+    first, new = (
+        rows.assign(qgroup=rows.qid, query=rows["query"] + " " + rows.groupby("qid").text.transform("first"))
+        for rows in (TRAIN, TEST)
+    )
     frame = pd.concat([first, first.assign(qid=first.qid + "t", query=first["query"] + " ?")])
     truth = pd.concat([labels, labels.assign(qid=labels.qid + "t")])
-
-    def copying(rows):
-        fitted = ppp.NNQPP(model=small["model"], depth=1).fit(rows, truth)
-        return np.corrcoef(fitted.predict(first), labels.label)[0, 1]
-
-    assert copying(frame) < 0.4 < 0.7 < copying(frame.drop(columns="qgroup"))
+    grouped, loose = (ppp.NNQPP(small["model"], depth=1).fit(f, truth) for f in (frame, frame.drop(columns="qgroup")))
+    assert abs(copying(grouped, new)) < 0.1 < 0.4 < copying(loose, new)
 
 
 def test_paper_reads_query_neighbour_label_and_first_document(small):
@@ -219,12 +233,61 @@ def test_score_scale_does_not_matter_and_scores_are_optional(small):
 def test_fine_tuning_is_tried_on_enough_data_and_kept_only_if_it_helps(small, monkeypatch):
     assert ppp.NNQPP(**small).fit(TRAIN, LABELS).losses_ == []
     monkeypatch.setattr(nnqpp, "MIN_TO_FINE_TUNE", 200)
+    assert len(ppp.NNQPP(**small).fit(TRAIN, LABELS).losses_) == 1
+    monkeypatch.setattr(evidence, "LANDMARKS", 20)  # so that the head leaves something to learn
     arguments = small | {"neighbours": 0, "learning_rate": 1e-3, "depth": 1}
-    helped = ppp.NNQPP(**arguments).fit(TRAIN, LABELS, TEST, TEST_LABELS)
-    assert helped.fine_tuned_ and helped.losses_[1] < helped.losses_[0]
+    helped = ppp.NNQPP(**arguments, epochs=6).fit(TRAIN, LABELS, TEST, TEST_LABELS)
+    untuned = ppp.NNQPP(**arguments, epochs=0).fit(TRAIN, LABELS, TEST, TEST_LABELS)
+    assert helped.fine_tuned_ and helped.validation_loss_ < untuned.validation_loss_
     opposite = TEST_LABELS.assign(label=1 - TEST_LABELS.label)
-    harmed, frozen = (ppp.NNQPP(**arguments, epochs=e).fit(TRAIN, LABELS, TEST, opposite) for e in (None, 0))
+    harmed, frozen = (ppp.NNQPP(**arguments, epochs=e).fit(TRAIN, LABELS, TEST, opposite) for e in (6, 0))
     assert not harmed.fine_tuned_ and harmed.predict(TEST).equals(frozen.predict(TEST))
+
+
+def test_a_gain_within_noise_does_not_keep_the_fine_tuned_encoder(small, monkeypatch):
+    """A stand-in for fine-tuning mends one validation query, or all of them."""
+
+    def kept(mended):
+        def fine_tune(self, data, held, *_):
+            before = self.network_.predict(held.examples, self._runtime())
+            return np.where(
+                np.arange(len(before)) < mended, held.targets, before + 0.01 * (1 - 2 * held.targets) / len(before)
+            )
+
+        monkeypatch.setattr(ppp.NNQPP, "_fine_tune", fine_tune)
+        noise = TEST_LABELS.assign(label=np.random.default_rng(0).permutation(TEST_LABELS.label))
+        return ppp.NNQPP(**small, epochs=1).fit(TRAIN, LABELS, TEST, noise).fine_tuned_
+
+    assert kept(200) and not kept(1)
+
+
+def test_the_head_learns_from_its_own_hold_out_but_never_from_given_validation_queries(small):
+    fitted = ppp.NNQPP(**small).fit(TRAIN, LABELS)
+    held, flipped = ~LABELS.qid.isin(fitted.store_.qids), 1 - LABELS.label
+    other = LABELS.assign(label=LABELS.label.mask(held, flipped))
+    assert (ppp.NNQPP(**small).fit(TRAIN, other).predict(TEST) - fitted.predict(TEST)).abs().max() > 0.02
+    valid = TRAIN[TRAIN.qid.isin(LABELS.qid[held])]
+    first, second = (ppp.NNQPP(**small).fit(TRAIN, truth, valid).predict(TEST) for truth in (LABELS, other))
+    assert first.equals(second)
+
+
+def test_a_head_that_learns_ranks_still_predicts_the_labels(small):
+    """The labels are about 0.02 and 0.1, far from their ranks."""
+    frame, _, labels = tiny.planted(600, depth=2, seed=4)
+    noise = np.random.default_rng(0).uniform(-0.02, 0.02, 600)
+    fitted = ppp.NNQPP(**small).fit(frame, labels.assign(label=0.02 + 0.08 * labels.label + noise))
+    predicted, expected = fitted.predict(TEST[TEST["rank"] < 2]), 0.02 + 0.08 * TEST_LABELS.label.to_numpy()
+    assert predicted.mean() == pytest.approx(expected.mean(), abs=0.005)
+    assert np.polyfit(predicted, expected, 1)[0] == pytest.approx(1, abs=0.15)
+    assert fitted.errors_.max() < 0.2
+
+
+@given(st.lists(st.sampled_from([0, 0.1, 0.25, 0.5, 1]), min_size=2, max_size=9).filter(np.ptp))
+def test_targets_lie_halfway_between_label_and_rank(few):
+    labels = np.repeat(few, 300)
+    expected = (labels + minmax_scale(rankdata(labels))) / 2
+    np.testing.assert_allclose(evidence.targets(labels, labels), expected, atol=1e-12)
+    np.testing.assert_array_equal(evidence.targets(labels, np.array(few)), labels)
 
 
 def test_intervals_cover_and_predictions_are_on_the_measures_scale(small):
@@ -285,6 +348,25 @@ def test_a_following_weight_starts_at_its_share_of_the_first():
     assert weights[0] > 0.3 and weights[1:] == pytest.approx([weights[0] / 2, 0], abs=1e-4)
     z = (x - x.mean(0)) / x.std(0)  # with freedom, the data overrules it
     np.testing.assert_allclose(fit(100).weights, LogisticRegression(C=1e6).fit(z, y).coef_[0], atol=0.03)
+
+
+def test_a_joint_block_keeps_the_relative_sizes_of_its_features():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(500, 3)) ** [1, 1, 40] * [1, 0.05, 1]  # one is small, and one has outliers
+    y = (x[:, 0] + 20 * x[:, 1] + x[:, 2] + rng.normal(0, 0.3, 500) > 1) * 1.0
+    ours, _ = fit_logistic(x, y, [Block(3, 0.1, None, jointly=True)], np.arange(500), 0)
+    theirs = LogisticRegression(C=0.1 / x.var(0).sum() / y.var(), tol=1e-8).fit(x, y)
+    np.testing.assert_allclose(ours(x), theirs.predict_proba(x)[:, 1], atol=2e-3)
+
+
+@pytest.mark.parametrize(("count", "tolerance"), [(300, 0.003), (60, 0.08)])
+def test_landmarks_give_the_gaussian_kernel(count, tolerance):
+    """The last column is constant, and takes none of its part's share."""
+    x = np.random.default_rng(0).uniform(size=(300, 4)) * [1, 50, 0.1, 3]
+    table, landmarks = torch.tensor(np.c_[x, np.ones(300)], dtype=torch.float32), Landmarks(5, count)
+    landmarks.place(table, [(1, 0.3), (4, 0.7)], seed=0)
+    features, expected = landmarks(table), rbf_kernel(scale(x) * np.sqrt([0.3, *[0.7 / 3] * 3]), gamma=0.5)
+    np.testing.assert_allclose(features @ features.T, expected, atol=tolerance)
 
 
 def test_calibration_and_threshold():

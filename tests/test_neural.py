@@ -17,6 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyterrier_ppp as ppp
+from pyterrier_ppp import nnqpp
 from pyterrier_ppp.neural import encoder as encoders
 from pyterrier_ppp.neural import inference, kernels, step, tokens, training
 from pyterrier_ppp.neural.devices import Runtime, side_by_side
@@ -44,6 +45,24 @@ def test_judge_equals_sentence_transformers():
     for precision in ("int8", "bf16"):
         reduced = inference.encode(judge, pairs, Runtime(FULL.device, precision, 256))[:, -1]
         assert 0 < np.abs(reduced.numpy() - expected).max() < 0.4
+
+
+def probed(model, tokenizer, pair, middle, **arguments):
+    inputs = tokenizer([pair[0]], [pair[1]], return_tensors="pt", **arguments)
+    output, cut = model(**inputs, output_hidden_states=True), len(tokenizer(pair[0]).input_ids)
+    states = [state[0].detach() for state in output.hidden_states]
+    means = states[middle][:cut].mean(0), states[middle][cut:].mean(0)
+    return torch.cat([states[-1][0], states[-2][0], *means, output.logits[0].detach()])
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_probe_gives_the_models_inner_vectors(padded, monkeypatch):
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(CROSS_ENCODER)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(CROSS_ENCODER)
+    if padded:
+        monkeypatch.setattr(Encoder, "padding", lambda self, longest, runtime: longest + 5)
+    expected = torch.stack([probed(model, tokenizer, pair, middle=4) for pair in PAIRS])
+    np.testing.assert_allclose(inference.encode(pretrained(CROSS_ENCODER, "probe"), PAIRS, FULL), expected, atol=1e-4)
 
 
 def test_default_precision_does_not_depend_on_the_batch(planted):
@@ -118,15 +137,15 @@ def test_other_backbones(family, tmp_path, planted):
     config = getattr(transformers, f"{family}Config")(**sizes, pad_token_id=0, num_labels=1, initializer_range=0.3)
     reference = transformers.AutoModelForSequenceClassification.from_config(config).eval()
     reference.save_pretrained(folder)
-    tokenizer, expected = transformers.PreTrainedTokenizerFast.from_pretrained(folder), []
-    for pair in PAIRS[::3]:
-        inputs = tokenizer(*pair, return_tensors="pt", return_token_type_ids=family in ("Roberta", "Electra"))
-        expected.append(reference(**inputs).logits.item())
-    np.testing.assert_allclose(
-        inference.encode(pretrained(folder, "judge"), PAIRS[::3], FULL)[:, -1], expected, atol=1e-4
-    )
+    tokenizer, types = transformers.PreTrainedTokenizerFast.from_pretrained(folder), family in ("Roberta", "Electra")
+    expected = torch.stack([probed(reference, tokenizer, pair, 1, return_token_type_ids=types) for pair in PAIRS[::3]])
+    judge, probe = (inference.encode(pretrained(folder, kind), PAIRS[::3], FULL) for kind in ("judge", "probe"))
+    np.testing.assert_allclose(judge[:, -1], expected[:, -1], atol=1e-4)
+    np.testing.assert_allclose(probe, expected, atol=1e-4)
+    assert torch.allclose(inference.encode(pretrained(folder, "probe").trainable(), PAIRS[::3], FULL), probe)
     frame, _, labels = planted
-    for fitted in (ppp.VAP3.paper(folder, epochs=1), ppp.NNQPP.paper(folder, store_model=folder)):
+    default = ppp.NNQPP(folder, store_model=folder, epochs=1)
+    for fitted in (ppp.VAP3.paper(folder, epochs=1), ppp.NNQPP.paper(folder, store_model=folder), default):
         fitted.fit(frame[:96], labels).save(tmp_path / "saved")
         np.testing.assert_allclose(ppp.load(tmp_path / "saved").predict(frame), fitted.predict(frame), atol=1e-6)
 
@@ -232,6 +251,7 @@ def test_running_out_of_memory_shrinks_the_batch_and_changes_nothing(model, plan
 
 def test_the_padded_layout_of_a_gpu_gives_the_same_values(small, planted, monkeypatch):
     frame, qrels, _ = planted
+    monkeypatch.setattr(nnqpp, "clearly_positive", lambda *_: True)  # keeps the fine-tuned encoder
 
     def fit():
         return ppp.NNQPP(**small, epochs=1, learning_rate=1e-3, precision="fp32").fit(frame, qrels)
@@ -242,14 +262,14 @@ def test_the_padded_layout_of_a_gpu_gives_the_same_values(small, planted, monkey
     np.testing.assert_allclose(padded.predict(frame), expected.predict(frame), atol=1e-3)
 
 
-def test_default_tunes_the_upper_half_and_the_papers_method_everything(tmp_path, planted):
+def test_default_tunes_the_upper_half_and_the_papers_method_everything(tmp_path, planted, monkeypatch):
     frame, _, labels = planted
+    monkeypatch.setattr(nnqpp, "clearly_positive", lambda *_: True)
     model = tiny.save_model(tmp_path, layers=2)
     before, arguments = pretrained(model, "judge").state_dict(), {"store_model": model, "learning_rate": 1e-5}
 
     def changed(predictor):
-        after = predictor.fit(frame, labels, frame.assign(qid=frame.qid + "v"), labels.assign(qid=labels.qid + "v"))
-        weights = after.network_.encoder.state_dict()
+        weights = predictor.fit(frame, labels).network_.encoder.state_dict()
         return " ".join(name for name, weight in weights.items() if not torch.equal(weight, before[name]))
 
     ours, paper = (

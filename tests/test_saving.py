@@ -163,7 +163,7 @@ def test_is_a_pyterrier_artifact(saved, tmp_path, monkeypatch):
     artifact = pt.Artifact.load(str(saved[0]))
     np.testing.assert_allclose((ppp.NQC() >> artifact)(FRAME).qpp, saved[1][FRAME.qid], atol=1e-6)
     assert "NNQPP" in pt.schematic.draw(artifact)
-    with pytest.warns(UserWarning, match="text and labels of 36 training queries"):
+    with pytest.warns(UserWarning, match="(?=.*text and labels of 36 training queries).*vectors made from"):
         package = artifact.build_package(str(tmp_path / "qpp.tar.lz4"), verbose=False)
     monkeypatch.setenv("PYTERRIER_HOME", str(tmp_path / "home"))
     with ThreadingHTTPServer(

@@ -1,5 +1,6 @@
 """Any Hugging Face encoder with its tokeniser: loading, saving, and one forward pass."""
 
+import collections
 import copy
 import functools
 import itertools
@@ -16,12 +17,14 @@ from torch import nn
 from ..saving import Saveable
 from . import bert
 from .devices import Runtime, cpu_has, seeded
-from .kernels import Int7Linear, Int8Linear, PackedLinear, bert_layers, with_linear
+from .kernels import FastLinear, Int7Linear, Int8Linear, PackedLinear, bert_layers, with_linear
 from .tokens import Batch, Layout
 
 #: What an encoder gives for a row: its first vector; its mean vector; the mean over the tokens and over the layers at
-#: a half, three quarters and all of its depth; or its first vector and a relevance logit.
-Kind = Literal["first", "mean", "layers", "judge"]
+#: a half, three quarters and all of its depth; its first vector and a relevance logit; or those two with
+#: three inner vectors between them (see ``Encoder._probe``).
+Kind = Literal["first", "mean", "layers", "judge", "probe"]
+_JUDGES = ("judge", "probe")
 #: Narrower models gain nothing from special kernels.
 _MIN_FAST_WIDTH = 128
 #: MiniLM's. In int8, bert-base strays too far from full precision for that to be its default.
@@ -30,7 +33,7 @@ _lock = threading.RLock()
 
 
 def _model_class(config: Any, kind: Kind) -> Any:
-    if kind == "judge":
+    if kind in _JUDGES:
         return transformers.AutoModelForSequenceClassification
     return transformers.AutoModelForTextEncoding if config.model_type in ("t5", "mt5") else transformers.AutoModel
 
@@ -49,6 +52,7 @@ class Encoder(nn.Module, Saveable):
         )
         self.layout = Layout(tokenizer)
         self.width: int = model.config.hidden_size
+        self.outputs = self.width * (4 if kind == "probe" else 1) + (kind in _JUDGES)
         self.unpadded = bert.supports(model.config) and kind != "layers"
         self._prepared: dict[tuple[torch.device, str], Encoder] = {}
         self.eval().requires_grad_(False)
@@ -85,7 +89,7 @@ class Encoder(nn.Module, Saveable):
         fast = self.width >= _MIN_FAST_WIDTH and runtime.precision != "bf16" and cpu_has("avx2")
         if not self.unpadded or not (fast or runtime.precision == "int8"):
             return with_linear(self.model, PackedLinear if fast else None)
-        kernel: type[nn.Module] = Int7Linear if cpu_has("avx2") and not cpu_has("avx512_vnni") else Int8Linear
+        kernel: type[FastLinear] = Int7Linear if cpu_has("avx2") and not cpu_has("avx512_vnni") else Int8Linear
         if runtime.precision == "fp32" or (runtime.precision == "auto" and self.width > _MAX_INT8_WIDTH):
             kernel = PackedLinear
         model = with_linear(self.model, None)
@@ -115,19 +119,31 @@ class Encoder(nn.Module, Saveable):
 
     def _run_bert(self, batch: Batch, embedded: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
         base = self.model.base_model
-        hidden = bert.hidden_states(base, embedded, batch, first_only=self.kind != "mean")
-        if self.kind != "judge":
+        states = bert.hidden_states(base, embedded, batch, first_only=self.kind != "mean")
+        *inner, hidden = collections.deque(states, maxlen=None if self.kind == "probe" else 1)
+        if self.kind not in _JUDGES:
             return hidden, None
         with torch.autocast(hidden.device.type, enabled=False):
-            return hidden, self.model.classifier(self.model.dropout(base.pooler(hidden.float()[:, None])))
+            logits = self.model.classifier(self.model.dropout(base.pooler(hidden.float()[:, None])))
+        return self._probe(batch, inner, hidden), logits
+
+    def _probe(self, batch: Batch, inner: list[torch.Tensor], first: torch.Tensor) -> torch.Tensor:
+        """A judge's last vector keeps little but its verdict, so a probe adds three more: the first vector one layer
+        earlier, and the means of the query and of the document at two thirds of the depth."""
+        if self.kind != "probe":
+            return first
+        with torch.autocast(first.device.type, enabled=False):
+            means = batch.segment_means(inner[2 * len(inner) // 3])
+        return torch.cat([first.float(), batch.firsts(inner[-1]).float(), means], 1)
 
     def _run_any(self, batch: Batch, embedded: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
         inputs = {"inputs_embeds": batch.split(embedded)[0], "attention_mask": batch.mask}
         if getattr(self.model.config, "type_vocab_size", 0) > 1:
             inputs["token_type_ids"] = batch.split(batch.types)[0]
-        if self.kind == "judge":
+        if self.kind in _JUDGES:
             output = self.model(**inputs, output_hidden_states=True)
-            return output.hidden_states[-1][:, 0], output.logits
+            *inner, last = output.hidden_states
+            return self._probe(batch, [x.flatten(0, 1) for x in inner], last[:, 0]), output.logits
         if self.kind == "layers":
             states = self.model(**inputs, output_hidden_states=True).hidden_states
             chosen = [states[-((1 - len(states)) * quarters // 4)] for quarters in (2, 3, 4)]
@@ -174,9 +190,9 @@ def _plain_settings(config: dict[str, Any]) -> dict[str, Any]:
 @functools.lru_cache(maxsize=4)
 def _load(name: str, kind: Kind, _modified: int) -> Encoder:
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if kind == "judge" and not any("SequenceClassification" in a for a in config.architectures or []):
+    if kind in _JUDGES and not any("SequenceClassification" in a for a in config.architectures or []):
         config.num_labels = 1
-    if kind == "judge" and config.num_labels > 2:
+    if kind in _JUDGES and config.num_labels > 2:
         raise ValueError(f"model={name!r} has {config.num_labels} classes. A relevance model has one or two.")
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     with seeded(0):  # a layer that the checkpoint lacks starts at random

@@ -28,7 +28,7 @@ def run_rows(encoder: Encoder, rows: Rows, runtime: Runtime) -> torch.Tensor:
             return encoder(batch, encoder.embed(batch))
 
     def run(budget: int) -> torch.Tensor:
-        output = torch.empty(len(rows.lengths), encoder.width + (encoder.kind == "judge"), device=runtime.device)
+        output = torch.empty(len(rows.lengths), encoder.outputs, device=runtime.device)
         batches, done = by_length(rows.lengths, budget), 0
         parts = side_by_side(run_batch, batches) if runtime.device.type == "cpu" else map(run_batch, batches)
         for part in pt.tqdm(parts, desc="encoding", total=len(batches), leave=False) if runtime.verbose else parts:

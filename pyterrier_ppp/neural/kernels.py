@@ -13,7 +13,14 @@ from . import bert
 _ROW_STEP = 32
 
 
-class PackedLinear(nn.Module):
+class FastLinear(nn.Module):
+    """Stands in for ``nn.Linear``, and is built from its weight and bias."""
+
+    #: Whether it may write over its input, which nothing else then reads.
+    overwrite = False
+
+
+class PackedLinear(FastLinear):
     """Full precision, with the weights laid out once for oneDNN."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
@@ -32,11 +39,8 @@ def quantise(x: torch.Tensor, largest: int = 127, overwrite: bool = False) -> tu
     return torch.mul(x, scale.reciprocal(), out=x if overwrite else None).round_().to(torch.int8), scale
 
 
-class Int8Linear(nn.Module):
+class Int8Linear(FastLinear):
     """Weights are quantised by output channel and inputs by token. The integer product is exact."""
-
-    #: Set where nothing else reads the input.
-    overwrite = False
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor) -> None:
         super().__init__()
@@ -50,10 +54,8 @@ class Int8Linear(nn.Module):
         return torch.addcmul(self.bias, result.mul_(scale), self.scale, out=result)
 
 
-class Int7Linear(nn.Module):
+class Int7Linear(FastLinear):
     """The same without VNNI, where pairs of products are added in 16 bits. With 7-bit weights that is still exact."""
-
-    overwrite = False
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor) -> None:
         super().__init__()
@@ -76,16 +78,18 @@ class GeluInPlace(nn.Module):
         return torch.ops.aten.gelu_(x)
 
 
-def with_linear(module: nn.Module, kind: type[nn.Module] | None) -> Any:
+def with_linear(module: nn.Module, kind: type[FastLinear] | None) -> Any:
     """A copy that shares the module's weights, with each linear layer replaced."""
     if type(module) is nn.Linear:
         return kind(module.weight, module.bias) if kind else module
     twin = copy.copy(module)
+    # transformers adds hooks to each copy, and would record every layer twice if they shared them.
+    twin._forward_hooks = module._forward_hooks.copy()
     twin._modules = {k: None if m is None else with_linear(m, kind) for k, m in module._modules.items()}
     return twin
 
 
-def bert_layers(layers: Any, kind: type[nn.Module], activation: str) -> nn.ModuleList:
+def bert_layers(layers: Any, kind: type[FastLinear], activation: str) -> nn.ModuleList:
     """Copies of a BERT's layers for ``bert.hidden_states``, which make fewer passes over memory."""
     copies = with_linear(layers, None)
     for layer in copies:

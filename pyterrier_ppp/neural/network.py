@@ -16,7 +16,7 @@ from .inference import encode
 from .tokens import Parts
 
 #: Places for rows that are held at once while predicting.
-BLOCK = 32_768
+BLOCK = 16_384
 
 
 @dataclass

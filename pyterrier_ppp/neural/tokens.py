@@ -46,6 +46,8 @@ class Batch:
     ids: torch.Tensor
     types: torch.Tensor
     positions: torch.Tensor
+    #: 0 in a row's first segment and 1 in its second, which ``types`` does not say for every model.
+    segments: torch.Tensor
     blocks: list[tuple[int, int]]
     mask: torch.Tensor | None
 
@@ -54,13 +56,25 @@ class Batch:
         pieces = tokens.split([rows * width for rows, width in self.blocks])
         return [piece.unflatten(0, block) for piece, block in zip(pieces, self.blocks, strict=True)]
 
+    def firsts(self, tokens: torch.Tensor) -> torch.Tensor:
+        return torch.cat([block[:, 0] for block in self.split(tokens)])
+
+    def segment_means(self, tokens: torch.Tensor) -> torch.Tensor:
+        """For each row, the mean vector of its first segment and then that of its second."""
+        weights = torch.stack([1 - self.segments, self.segments], 1).float()
+        if self.mask is not None:
+            weights = weights * self.mask.reshape(-1, 1)
+        pairs = zip(self.split(weights), self.split(tokens.float()), strict=True)
+        return torch.cat([(w.mT @ x / w.sum(1).clamp(min=1)[..., None]).flatten(1) for w, x in pairs])
+
     def rounded(self) -> "Batch":
         """An unpadded batch with one more row, which brings its tokens to one of eight counts in each doubling."""
         extra = -len(self.ids) % max(1, 1 << len(self.ids).bit_length() >> 4)
         if self.mask is not None or not extra:
             return self
-        ids, types, positions = (torch.nn.functional.pad(x, (0, extra)) for x in (self.ids, self.types, self.positions))
-        return Batch(ids, types, positions, [*self.blocks, (1, extra)], None)
+        table = torch.stack([self.ids, self.types, self.positions, self.segments])
+        ids, types, positions, segments = torch.nn.functional.pad(table, (0, extra))
+        return Batch(ids, types, positions, segments, [*self.blocks, (1, extra)], None)
 
 
 @dataclass
@@ -83,10 +97,11 @@ class Rows:
         positions = np.arange(len(row)) - (np.cumsum(widths) - widths)[row]
         real = positions < lengths[row]
         ids = self.ids[self.starts[index][row] + positions * real]
-        types = (positions >= self.firsts[index][row]) * self.second_type
-        table = to_device(np.stack([ids, types, positions, real]), device)
+        segments = positions >= self.firsts[index][row]
+        table = to_device(np.stack([ids, segments * self.second_type, positions, segments, real]), device)
         blocks = [(len(list(same)), size) for size, same in itertools.groupby(widths.tolist())]
-        return Batch(table[0], table[1], table[2], blocks, None if width is None else table[3].view(len(index), -1))
+        mask = None if width is None else table[4].view(len(index), -1)
+        return Batch(table[0], table[1], table[2], table[3], blocks, mask)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
