@@ -22,7 +22,8 @@ def correctness(options):
     frame, labels = data.msmarco_dev(options.data)
     prompts = data.prompts(options.data, "evouna-paraphrased")[:400]
     cases = {
-        "NNQPP": (lambda **a: ppp.NNQPP.paper(common.CROSS_ENCODER, **a), frame[:800], labels),
+        "NNQPP": (lambda **a: ppp.NNQPP(epochs=1, **a), frame[:800], labels),
+        "NNQPP.paper": (lambda **a: ppp.NNQPP.paper(common.CROSS_ENCODER, **a), frame[:800], labels),
         "VAP3": (lambda **a: ppp.VAP3.paper(common.SENTENCE_ENCODER, **a), prompts, prompts),
     }
     for name, (make, rows, truth) in cases.items():

@@ -1,11 +1,13 @@
 """Both methods beside what a user would otherwise run, in one process. It uses a GPU if there is one."""
 
+import copy
 import subprocess
 import sys
 import tempfile
 
 import common
 import data
+import nnqpp_quality
 import numpy as np
 import pandas as pd
 import pyterrier as pt
@@ -36,19 +38,27 @@ def bert_base(folder):
     return folder
 
 
+def changed(predictor, **arguments):
+    twin = copy.copy(predictor)
+    vars(twin).update(arguments)
+    return twin
+
+
 def agreement(options):
-    """The default precision on this device against full precision on the CPU."""
-    sets = {f"DL {year}": data.trec_dl(options.data, year)[0] for year in (2019, 2020)}
-    sets |= {"msmarco": data.msmarco_dev(options.data)[0], "nfcorpus": data.nfcorpus_results(options.data, "test")[0]}
-    sets["squad"] = data.squad_results(options.data)[0]
-    for name, frame in sets.items():
-        frame = common.sample_queries(frame, 100)
-        ours, full = ppp.NNQPP().predict(frame), ppp.NNQPP(precision="fp32", device="cpu").predict(frame)
-        alone = max(abs(ppp.NNQPP().predict(frame[frame.qid == qid]).iloc[0] - ours[qid]) for qid in ours.index[:20])
-        line = f"{name}: Spearman {spearmanr(ours, full)[0]:.4f}, largest gap {(ours - full).abs().max():.4f}"
-        if rivals.DEVICE == "cuda":
-            line += f" ({(ppp.NNQPP(precision='fp32').predict(frame) - full).abs().max():.1e} in fp32)"
-        print(f"{line}; alone against in a batch {alone:.1e}", flush=True)
+    """The default precision on this device against full precision on the CPU, unfitted and fitted on 500 queries."""
+    for name in ("dl2019", "dl2020", "msmarco", "nfcorpus", "squad"):
+        [(train, test), *_], labels, measure = nnqpp_quality.splits(options.data, name)
+        frame, fitted = (
+            common.sample_queries(test, 100),
+            ppp.NNQPP(measure=measure).fit(common.sample_queries(train, 500), labels),
+        )
+        for state, qpp in (("unfitted", ppp.NNQPP(measure=measure)), ("fitted", fitted)):
+            ours, full = qpp.predict(frame), changed(qpp, precision="fp32", device="cpu").predict(frame)
+            alone = max(abs(qpp.predict(frame[frame.qid == qid]).iloc[0] - ours[qid]) for qid in ours.index[:20])
+            line = f"Spearman {spearmanr(ours, full)[0]:.4f}, largest gap {(ours - full).abs().max():.4f}"
+            if rivals.DEVICE == "cuda":
+                line += f" ({(changed(qpp, precision='fp32').predict(frame) - full).abs().max():.1e} in fp32)"
+            print(f"{name}, {state}: {line}; alone against in a batch {alone:.1e}", flush=True)
 
 
 def prediction(options):

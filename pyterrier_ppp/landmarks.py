@@ -1,4 +1,4 @@
-"""Features on which a linear model acts as a Gaussian process (the Nyström method of Williams and Seeger, 2001)."""
+"""Features on which a linear model acts as a Gaussian process (the Nyström method)."""
 
 from collections.abc import Sequence
 
