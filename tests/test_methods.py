@@ -231,17 +231,17 @@ def test_score_scale_does_not_matter_and_scores_are_optional(small):
 
 
 def test_fine_tuning_is_tried_on_enough_data_and_kept_only_if_it_helps(small, monkeypatch):
-    assert ppp.NNQPP(**small).fit(TRAIN, LABELS).losses_ == []
+    def fit(**arguments):
+        return ppp.NNQPP(**small, neighbours=0, depth=1, **arguments).fit(TRAIN, LABELS, TEST, TEST_LABELS)
+
+    assert (frozen := fit()).losses_ == []
     monkeypatch.setattr(nnqpp, "MIN_TO_FINE_TUNE", 200)
-    assert len(ppp.NNQPP(**small).fit(TRAIN, LABELS).losses_) == 1
-    monkeypatch.setattr(evidence, "LANDMARKS", 20)  # so that the head leaves something to learn
-    arguments = small | {"neighbours": 0, "learning_rate": 1e-3, "depth": 1}
-    helped = ppp.NNQPP(**arguments, epochs=6).fit(TRAIN, LABELS, TEST, TEST_LABELS)
-    untuned = ppp.NNQPP(**arguments, epochs=0).fit(TRAIN, LABELS, TEST, TEST_LABELS)
-    assert helped.fine_tuned_ and helped.validation_loss_ < untuned.validation_loss_
-    opposite = TEST_LABELS.assign(label=1 - TEST_LABELS.label)
-    harmed, frozen = (ppp.NNQPP(**arguments, epochs=e).fit(TRAIN, LABELS, TEST, opposite) for e in (6, 0))
+    harmed = fit(learning_rate=0.3)
+    assert harmed.losses_[0] > frozen.validation_loss_
     assert not harmed.fine_tuned_ and harmed.predict(TEST).equals(frozen.predict(TEST))
+    monkeypatch.setattr(evidence, "LANDMARKS", 20)  # so that the head leaves something to learn
+    helped = fit(epochs=10, learning_rate=1e-3)
+    assert helped.fine_tuned_ and helped.validation_loss_ < fit(epochs=0).validation_loss_
 
 
 def test_a_gain_within_noise_does_not_keep_the_fine_tuned_encoder(small, monkeypatch):

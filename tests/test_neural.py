@@ -251,7 +251,7 @@ def test_running_out_of_memory_shrinks_the_batch_and_changes_nothing(model, plan
 
 def test_the_padded_layout_of_a_gpu_gives_the_same_values(small, planted, monkeypatch):
     frame, qrels, _ = planted
-    monkeypatch.setattr(nnqpp, "clearly_positive", lambda *_: True)  # keeps the fine-tuned encoder
+    monkeypatch.setattr(nnqpp, "clearly_positive", lambda *_, **__: True)  # keeps the fine-tuned encoder
 
     def fit():
         return ppp.NNQPP(**small, epochs=1, learning_rate=1e-3, precision="fp32").fit(frame, qrels)
@@ -264,7 +264,7 @@ def test_the_padded_layout_of_a_gpu_gives_the_same_values(small, planted, monkey
 
 def test_default_tunes_the_upper_half_and_the_papers_method_everything(tmp_path, planted, monkeypatch):
     frame, _, labels = planted
-    monkeypatch.setattr(nnqpp, "clearly_positive", lambda *_: True)
+    monkeypatch.setattr(nnqpp, "clearly_positive", lambda *_, **__: True)
     model = tiny.save_model(tmp_path, layers=2)
     before, arguments = pretrained(model, "judge").state_dict(), {"store_model": model, "learning_rate": 1e-5}
 

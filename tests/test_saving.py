@@ -209,7 +209,8 @@ frame, _, labels = tiny.planted(40); ppp.NNQPP(**{arguments}, checkpoint=sys.arg
     read, apply = [], network.Network.apply
     monkeypatch.setattr(network.Network, "apply", lambda self, f, e, r: read.append(len(e)) or apply(self, f, e, r))
     resumed = ppp.NNQPP(**arguments, checkpoint=tmp_path).fit(FRAME, LABELS)
-    assert len(steps) == 24 - 11 and read == [4] and resumed.losses_ == pytest.approx(unbroken.losses_, abs=1e-5)
+    assert set(read) == {4}  # the validation queries alone
+    assert len(steps) == 24 - 11 and resumed.losses_ == pytest.approx(unbroken.losses_, abs=1e-5)
     ppp.NNQPP(**arguments, checkpoint=tmp_path).fit(FRAME, LABELS.assign(label=1 - LABELS.label))
     assert len(steps) == 13 + 24  # other labels pick up nothing
 
