@@ -130,7 +130,9 @@ def one_query(options):
         pt.apply.generic(lambda topics: results[topics["query"].iloc[0]]),
         rivals.cross_encoder(common.CROSS_ENCODER),
     )
-    for name, qpp in (("unfitted", ppp.NNQPP()), ("fitted", ppp.NNQPP().fit(*data.trec_dl(options.data, 2019)))):
+    train, truth = data.squad_results(options.data)  # enough queries for a head of full size
+    fitted = ppp.NNQPP().fit(common.sample_queries(train, 600), truth)
+    for name, qpp in (("unfitted", ppp.NNQPP()), ("fitted", fitted)):
         runtime, judge, embedder = (
             qpp._runtime(),
             qpp._network().encoder,
