@@ -1,5 +1,6 @@
 """The query store at half a million queries, and the time and memory of fitting on that many."""
 
+import itertools
 import multiprocessing
 import resource
 import sys
@@ -51,7 +52,7 @@ def store(options):
     )
 
 
-def fit_once(root, count, model):
+def fit_once(root, count, model, make):
     """A stand-in retriever returns 1,000 passages for each query, with their text."""
     passages, rng = data.msmarco_dev(root)[0], np.random.default_rng(0)
     docnos, texts = passages.qid.to_numpy(object), (passages.text.str[:60]).to_numpy(object)
@@ -72,10 +73,10 @@ def fit_once(root, count, model):
     collecting, (frame, labels) = common.timed(
         lambda: ppp.collect(pt.apply.generic(retrieve), topics, qrels, measure=RR @ 10)
     )
-    fitting, _ = common.timed(lambda: ppp.NNQPP.paper(model, store_model=model, batch_size=128).fit(frame, labels))
+    fitting, _ = common.timed(lambda: make(model, store_model=model, batch_size=128).fit(frame, labels))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(
-        f"{count:,} queries: collect {collecting:.0f} s, one epoch {fitting:.0f} s, peak memory {peak:.1f} GiB",
+        f"{make.__qualname__}, {count:,} queries: collect {collecting:.0f} s, fit {fitting:.0f} s, peak {peak:.1f} GiB",
         flush=True,
     )
 
@@ -83,8 +84,9 @@ def fit_once(root, count, model):
 def memory(options):
     with tempfile.TemporaryDirectory() as folder:
         model = tiny.save_model(folder, width=16, layers=1)
-        for count in (options.queries // 10, options.queries):
-            process = multiprocessing.get_context("spawn").Process(target=fit_once, args=(options.data, count, model))
+        for make, count in itertools.product((ppp.NNQPP.paper, ppp.NNQPP), (options.queries // 10, options.queries)):
+            arguments = options.data, count, model, make
+            process = multiprocessing.get_context("spawn").Process(target=fit_once, args=arguments)
             process.start()
             process.join()
 

@@ -18,6 +18,7 @@ from scipy.stats import spearmanr
 import pyterrier_ppp as ppp
 from pyterrier_ppp.base import log_loss
 from pyterrier_ppp.frames import Queries
+from pyterrier_ppp.neighbours import MAX_EXACT
 
 #: A GPU needs more work to be timed.
 SCALE = 8 if rivals.DEVICE == "cuda" else 1
@@ -132,7 +133,9 @@ def one_query(options):
     )
     train, truth = data.squad_results(options.data)  # enough queries for a head of full size
     fitted = ppp.NNQPP().fit(common.sample_queries(train, 600), truth)
-    for name, qpp in (("unfitted", ppp.NNQPP()), ("fitted", fitted)):
+    others = train[~train.qid.isin(fitted.store_.qids)]
+    largest = copy.copy(fitted).add_queries(common.sample_queries(others, MAX_EXACT - 600), truth)
+    for name, qpp in (("unfitted", ppp.NNQPP()), ("fitted", fitted), ("with the largest exact store", largest)):
         runtime, judge, embedder = (
             qpp._runtime(),
             qpp._network().encoder,

@@ -109,6 +109,15 @@ def test_store_finds_the_nearest_by_cosine(limit, monkeypatch, tmp_path):
     )
 
 
+def test_a_large_store_is_the_same_each_time():
+    """Resuming a fit, and sharing one among processes, rely on this."""
+    names = [str(i) for i in range(neighbours.MAX_EXACT + 1)]
+    vectors = np.random.default_rng(0).normal(size=(len(names), 32)).astype(np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    first, second = (QueryStore.empty(32).with_queries(names, names, vectors, vectors[:, 0]) for _ in range(2))
+    assert np.array_equal(first._state()["index"], second._state()["index"])
+
+
 @pytest.mark.parametrize("limit", [10_000, 100])
 def test_store_can_search_outside_each_group(limit, monkeypatch):
     monkeypatch.setattr(neighbours, "MAX_EXACT", limit)
