@@ -152,7 +152,7 @@ def one_query(options):
 
             pipeline = bm25 >> qpp
             # The rival runs apart: whatever followed it would pay for emptied caches.
-            ours = common.race(3, ours=lambda q=query, p=pipeline: p.search(q), direct=direct)
+            ours = common.race(9, ours=lambda q=query, p=pipeline: p.search(q), direct=direct)
             rows.append({**ours, **common.race(1, rival=lambda p=pairs: rival.predict(p))})
         times = pd.DataFrame(rows).assign(overhead=lambda t: t.ours - t.direct).quantile([0.5, 0.95]) * 1000
         common.show(

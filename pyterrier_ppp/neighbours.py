@@ -11,7 +11,7 @@ from .frames import regroup, same_text
 from .saving import Saveable
 
 #: A larger store is searched through an HNSW graph, in half precision, which is quicker from about this size on.
-MAX_EXACT = 10_000
+MAX_EXACT = 6000
 _LINKS, _BUILD_BREADTH, _SEARCH_BREADTH = 32, 64, 192
 
 
