@@ -1,6 +1,7 @@
 """NNQPP(depth=1) beside sentence-transformers' int8 back ends, each at its best batch size.
 
 Needs sentence-transformers[onnx,openvino], in an environment of its own: that holds transformers below version 5.
+It also needs torch 2.11, as OpenVINO converts models with torch.jit.trace, which 2.16 lacks.
 """
 
 import functools

@@ -1,6 +1,7 @@
 """Both methods beside what a user would otherwise run, in one process. It uses a GPU if there is one."""
 
 import copy
+import functools
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ import pyterrier_ppp as ppp
 from pyterrier_ppp.base import log_loss
 from pyterrier_ppp.frames import Queries
 from pyterrier_ppp.neighbours import MAX_EXACT
+from pyterrier_ppp.neural.inference import encode
 
 #: A GPU needs more work to be timed.
 SCALE = 8 if rivals.DEVICE == "cuda" else 1
@@ -121,40 +123,49 @@ def vap3(options):
     ratio(f"VAP3.paper().predict, {len(test)} prompts", "a textbook loop", times.ours, times.theirs)
 
 
-def one_query(options):
-    """Our overhead is the pipeline's time less that of the retriever and of our own encoder, called directly."""
-    from pyterrier_ppp.neural.inference import encode
+class EncodersOnly(pt.Transformer):
+    """Calls a predictor's encoders on ready-made inputs, and passes its frame on untouched."""
 
-    frame, qrels = data.trec_dl(options.data, 2020)
-    results = dict(list(frame.groupby("query")))
-    bm25, rival = (
-        pt.apply.generic(lambda topics: results[topics["query"].iloc[0]]),
-        rivals.cross_encoder(common.CROSS_ENCODER),
-    )
-    train, truth = data.squad_results(options.data)  # enough queries for a head of full size
-    fitted = ppp.NNQPP().fit(common.sample_queries(train, 600), truth)
+    def __init__(self, qpp, pairs):
+        self.calls, self.runtime = [(qpp._network().encoder, pairs)], qpp._runtime()
+        if qpp.fitted:
+            self.calls.append((qpp._encoder(qpp.store_model, "mean"), [pairs[0][:1]]))
+
+    def transform(self, frame):
+        for encoder, inputs in self.calls:
+            encode(encoder, inputs, self.runtime)
+        return frame
+
+
+def one_query(options):
+    """Our pipeline against the encoders alone: called after the search ("direct"), and as its last stage ("stage").
+
+    The encoders empty the caches, so PyTerrier's own steps take longer around a stage. Only "direct" is spared that.
+    """
+    results = dict(list(data.trec_dl(options.data, 2020)[0].groupby("query")))
+    bm25 = pt.apply.generic(lambda topics: results[topics["query"].iloc[0]])
+    rival = rivals.cross_encoder(common.CROSS_ENCODER)
+    train, truth = data.squad_results(options.data)
+    fitted = ppp.NNQPP().fit(common.sample_queries(train, 600), truth)  # enough for a head of full size
     others = train[~train.qid.isin(fitted.store_.qids)]
     largest = copy.copy(fitted).add_queries(common.sample_queries(others, MAX_EXACT - 600), truth)
+
+    def time_query(qpp, query):
+        pairs = pairs_of(results[query][:5])
+        bare = EncodersOnly(qpp, pairs)
+        ours, stage = (functools.partial((bm25 >> last).search, query) for last in (qpp, bare))
+        # Each race stands apart, and the rival too: whatever follows an encoder pays for emptied caches.
+        first = common.race(9, ours=ours, direct=lambda: bare.transform(bm25.search(query)))
+        second = common.race(9, ours=ours, stage=stage)
+        return {
+            "ours": first.ours,
+            "over direct": first.ours - first.direct,
+            "over stage": second.ours - second.stage,
+            **common.race(1, rival=lambda: rival.predict(pairs)),
+        }
+
     for name, qpp in (("unfitted", ppp.NNQPP()), ("fitted", fitted), ("with the largest exact store", largest)):
-        runtime, judge, embedder = (
-            qpp._runtime(),
-            qpp._network().encoder,
-            qpp._encoder(qpp.store_model, "mean"),
-        )
-        rows = []
-        for query, found in list(results.items())[:30]:
-            pairs = pairs_of(found[:5])
-
-            def direct(query=query, pairs=pairs, judge=judge, embedder=embedder, runtime=runtime, fitted=qpp.fitted):
-                bm25.search(query)
-                encode(judge, pairs, runtime)
-                return fitted and encode(embedder, [(query,)], runtime)
-
-            pipeline = bm25 >> qpp
-            # The rival runs apart: whatever followed it would pay for emptied caches.
-            ours = common.race(9, ours=lambda q=query, p=pipeline: p.search(q), direct=direct)
-            rows.append({**ours, **common.race(1, rival=lambda p=pairs: rival.predict(p))})
-        times = pd.DataFrame(rows).assign(overhead=lambda t: t.ours - t.direct).quantile([0.5, 0.95]) * 1000
+        times = pd.DataFrame(time_query(qpp, query) for query in list(results)[:30]).quantile([0.5, 0.95]) * 1000
         common.show(
             f"One query, {name}, ms (rival: CrossEncoder on the same five pairs)", times.reset_index(names="quantile")
         )
