@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from ir_measures import nDCG
 from scipy import stats
 from sklearn import metrics
+from statsmodels.stats.multitest import multipletests
 
 import pyterrier_ppp as ppp
 from pyterrier_ppp.evaluation import bootstrap
@@ -142,6 +143,11 @@ def test_compare_counts_and_values():
     assert ppp.compare([ppp.NQC()], RUN, JUDGED)["no results"][0] == 2
     with pytest.warns(UserWarning, match="taken as not run"):
         assert ppp.compare([ppp.NQC()], RUN[:80], JUDGED).queries[0] == 10
+
+
+@pytest.mark.parametrize("p", [[0.3], [0.04, 0.01, 0.03, 0.005], [0.6, 0.02, 0.0, 0.6, 0.02, 1.0]])
+def test_holm_equals_statsmodels(p):
+    np.testing.assert_allclose(bootstrap.corrected(np.array(p), "holm"), multipletests(p, method="holm")[1])
 
 
 def test_correction_and_groups():

@@ -33,3 +33,13 @@ def p_value(difference: np.ndarray, groups: int) -> float:
     if error < 1e-12:
         return float(abs(difference[0]) < 1e-12)
     return float(2 * student.sf(abs(difference[0]) / error, groups - 1))
+
+
+def corrected(p: np.ndarray, method: str) -> np.ndarray:
+    """For several tests. statsmodels' own Holm runs the garbage collector, which takes longer than a small table."""
+    if method == "holm" or not len(p):
+        order = np.argsort(p)
+        return np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)[np.argsort(order)]
+    from statsmodels.stats.multitest import multipletests
+
+    return multipletests(p, method=method)[1]

@@ -124,11 +124,9 @@ def _table(
         bounds = pd.DataFrame({name: bootstrap.interval(v, confidence, groups) for name, v in found.items()})
         table[f"{statistic} low"], table[f"{statistic} high"] = bounds.iloc[0], bounds.iloc[1]
         if baseline in found:
-            from statsmodels.stats.multitest import multipletests
-
             others = [name for name in found if name not in (baseline, CONSTANT)]
-            raw = [bootstrap.p_value(found[name] - found[baseline], groups) for name in others]
-            table[f"{statistic} p"] = pd.Series(multipletests(raw, method=correction)[1] if raw else [], others, float)
+            raw = np.array([bootstrap.p_value(found[name] - found[baseline], groups) for name in others])
+            table[f"{statistic} p"] = pd.Series(bootstrap.corrected(raw, correction), others, float)
     return table
 
 
