@@ -215,6 +215,28 @@ frame, _, labels = tiny.planted(40); ppp.NNQPP(**{arguments}, checkpoint=sys.arg
     assert len(steps) == 13 + 24  # other labels pick up nothing
 
 
+def in_two_processes(code, folder):
+    """What each process wrote to the file named for its rank."""
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    done = python(
+        code, folder, launcher=[*launcher, "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "--no-python"]
+    )
+    assert done.returncode == 0, done.stderr
+    return [json.loads((folder / rank).read_text()) for rank in "01"]
+
+
+def test_two_processes_fit_the_default_as_one_does(model, tmp_path):
+    arguments = {"store_model": model, "epochs": 1, "precision": "fp32", "learning_rate": 1e-3}
+    code = f"""import json, tiny; frame, _, labels = tiny.planted(100)
+fitted = ppp.NNQPP({model!r}, **{arguments}).fit(frame, labels)
+json.dump([*fitted.losses_, *fitted.predict(frame)], open(sys.argv[1] + "/" + os.environ["RANK"], "w"))"""
+    first, second = in_two_processes(code, tmp_path)
+    frame, _, labels = tiny.planted(100)
+    alone = ppp.NNQPP(model, **arguments).fit(frame, labels)
+    assert first == second
+    np.testing.assert_allclose(first, [*alone.losses_, *alone.predict(frame)], atol=1e-3)
+
+
 def test_two_processes_share_the_work(model, tmp_path):
     arguments = {"dropout": 0.0, "precision": "fp32", "learning_rate": 1e-3}
     code = f"""import json, tiny; from pyterrier_ppp.neural import inference as i
@@ -223,12 +245,7 @@ fitted = ppp.VAP3.paper({model!r}, **{arguments}).fit(frame, labels); fitted.sav
 rows, real = [], i.run_rows
 i.run_rows = lambda e, r, t: rows.append(len(r.lengths)) or real(e, r, t)
 json.dump([fitted.predict(frame).tolist(), sum(rows)], open(folder + "/" + os.environ["RANK"], "w"))"""
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    done = python(
-        code, tmp_path, launcher=[*launcher, "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "--no-python"]
-    )
-    assert done.returncode == 0, done.stderr
-    (first, first_rows), (second, second_rows) = (json.loads((tmp_path / rank).read_text()) for rank in "01")
+    (first, first_rows), (second, second_rows) = in_two_processes(code, tmp_path)
     frame, _, labels = tiny.planted(100)
     assert first == second and (first_rows, second_rows) == (87, 88)
     np.testing.assert_allclose(first, ppp.VAP3.paper(model, **arguments).fit(frame, labels).predict(frame), atol=1e-3)
