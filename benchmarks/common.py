@@ -13,7 +13,9 @@ from data import CACHE
 
 import pyterrier_ppp as ppp
 from pyterrier_ppp.neural import devices, encoder, inference, network
-from pyterrier_ppp.neural.predictor import CROSS_ENCODER, SENTENCE_ENCODER  # noqa: F401
+from pyterrier_ppp.neural.predictor import (
+    SENTENCE_ENCODER,  # noqa: F401
+)
 
 
 def options(description, sections, **more):

@@ -15,7 +15,7 @@ import pyterrier as pt
 from speed import ratio
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.baselines.scores import rank_samples
+from pyterrier_ppp.predictors.baselines.scores import rank_samples
 
 
 def synthetic_run(queries, depth=1000):

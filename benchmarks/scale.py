@@ -16,8 +16,8 @@ import pyterrier as pt
 from ir_measures import RR
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp import saving
-from pyterrier_ppp.neighbours import QueryStore
+from pyterrier_ppp.predictors.nnqpp.store import QueryStore
+from pyterrier_ppp.storage import saving
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import tiny  # noqa: E402

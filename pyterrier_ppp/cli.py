@@ -14,11 +14,11 @@ from typing import Any, NoReturn
 import pandas as pd
 import pyterrier as pt
 
-from . import saving
-from .base import Learned, Predictor
+from .core.base import Learned, Predictor
+from .core.frames import Queries, id_strings
+from .core.targets import DEFAULT_MEASURE, as_measure
 from .files import readers, writers
-from .frames import Queries, id_strings
-from .targets import DEFAULT_MEASURE, as_measure
+from .storage import saving
 
 _SCORE_BASED = ["NQC", "SMV", "SigmaMax", "RSD"]
 
@@ -105,7 +105,7 @@ class _Inputs:
         raise ValueError("Give --qrels, or a column 'label' in the topics.")
 
     def corpus(self) -> Any:
-        from .corpus import MemoryCorpus
+        from .corpus.memory import MemoryCorpus
 
         if self.documents is None and not self.dataset:
             raise ValueError("This predictor needs corpus statistics. Give --docs or --dataset.")

@@ -6,13 +6,13 @@ import pandas as pd
 import pyterrier as pt
 from ir_measures import nDCG
 
-from .baselines.scores import NQC
-from .corpus import MemoryCorpus
+from .corpus.memory import MemoryCorpus
+from .corpus.retrieval import QueryLikelihood
 from .evaluation.comparison import compare
 from .evaluation.measures import Kendall, Pearson
-from .nnqpp import NNQPP
-from .retrieval import QueryLikelihood
-from .vap3 import VAP3
+from .predictors.baselines.scores import NQC
+from .predictors.nnqpp.default import NNQPP
+from .predictors.vap3.default import VAP3
 
 _ELEMENTS = """hydrogen H, helium He, lithium Li, beryllium Be, boron B, carbon C, nitrogen N, oxygen O,
 fluorine F, neon Ne, sodium Na, magnesium Mg, aluminium Al, silicon Si, phosphorus P, sulfur S, chlorine Cl,

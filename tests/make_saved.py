@@ -7,7 +7,7 @@ from pathlib import Path
 import tiny
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp import saving
+from pyterrier_ppp.storage import saving
 
 folder = Path(__file__).parent / "saved" / f"v{saving.FORMAT_VERSION}"
 folder.mkdir(parents=True)

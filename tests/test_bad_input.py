@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.frames import MAX_CHARACTERS, Queries
-from pyterrier_ppp.targets import Labelled, groups
+from pyterrier_ppp.core.frames import MAX_CHARACTERS, Queries
+from pyterrier_ppp.core.targets import Labelled, groups
 
 FRAME, QRELS, LABELS = tiny.planted(12)
 

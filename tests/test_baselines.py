@@ -16,11 +16,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.baselines.geometry import DiscountedMatryoshka
-from pyterrier_ppp.baselines.prompts import confidence
-from pyterrier_ppp.baselines.relevance_model import RelevanceModel
-from pyterrier_ppp.baselines.scores import rank_samples
-from pyterrier_ppp.baselines.specificity import centrality
+from pyterrier_ppp.corpus.relevance_model import RelevanceModel
+from pyterrier_ppp.predictors.baselines.geometry import DiscountedMatryoshka
+from pyterrier_ppp.predictors.baselines.prompts import confidence
+from pyterrier_ppp.predictors.baselines.scores import rank_samples
+from pyterrier_ppp.predictors.baselines.specificity import centrality
 
 sd, mean = statistics.pstdev, statistics.fmean
 

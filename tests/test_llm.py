@@ -18,7 +18,7 @@ import transformers
 from server import echo, serve
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.llm.base import ask
+from pyterrier_ppp.llm.protocol import ask
 
 T5, CHAT, KEY = "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct", "sk-very-secret"
 

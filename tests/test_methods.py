@@ -19,14 +19,17 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import minmax_scale, scale
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp import evidence, neighbours, nnqpp, saving
-from pyterrier_ppp.calibration import apply_platt, best_threshold, fit_platt
-from pyterrier_ppp.frames import Queries
-from pyterrier_ppp.landmarks import Landmarks
-from pyterrier_ppp.linear import Block, fit_logistic
-from pyterrier_ppp.neighbours import QueryStore
+from pyterrier_ppp.core.frames import Queries
+from pyterrier_ppp.learning.calibration import apply_platt, best_threshold, fit_platt
+from pyterrier_ppp.learning.landmarks import Landmarks
+from pyterrier_ppp.learning.linear import Block, fit_logistic
 from pyterrier_ppp.neural import network
 from pyterrier_ppp.neural.predictor import SENTENCE_ENCODER
+from pyterrier_ppp.predictors.nnqpp import default as nnqpp
+from pyterrier_ppp.predictors.nnqpp import head as evidence
+from pyterrier_ppp.predictors.nnqpp import store as neighbours
+from pyterrier_ppp.predictors.nnqpp.store import QueryStore
+from pyterrier_ppp.storage import saving
 
 TRAIN, QRELS, LABELS = tiny.planted(240, depth=5)
 TEST, TEST_QRELS, TEST_LABELS = tiny.planted(200, depth=5, seed=1)

@@ -17,14 +17,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp import nnqpp
 from pyterrier_ppp.neural import encoder as encoders
-from pyterrier_ppp.neural import inference, kernels, step, tokens, training
+from pyterrier_ppp.neural import inference, tokens
+from pyterrier_ppp.neural.backends import kernels
 from pyterrier_ppp.neural.devices import Runtime, side_by_side
 from pyterrier_ppp.neural.encoder import Encoder, pretrained
 from pyterrier_ppp.neural.heads import MeanHead
 from pyterrier_ppp.neural.network import Examples
 from pyterrier_ppp.neural.predictor import CROSS_ENCODER, SENTENCE_ENCODER
+from pyterrier_ppp.neural.training import loop as training
+from pyterrier_ppp.neural.training import step
+from pyterrier_ppp.predictors.nnqpp import default as nnqpp
 
 FULL = Runtime(torch.device("cpu"), "fp32", 256)
 PAIRS = [
@@ -95,7 +98,7 @@ def test_default_precision_without_vnni(planted, monkeypatch):
 def test_largest_products_do_not_saturate_on_avx2():
     code = """
 import torch
-from pyterrier_ppp.neural.kernels import Int7Linear
+from pyterrier_ppp.neural.backends.kernels import Int7Linear
 signs = torch.tensor([[1.0], [-1.0]]).expand(2, 128)
 torch.testing.assert_close(Int7Linear(signs, torch.ones(2))(signs), signs @ signs.T + 1)
 """

@@ -20,7 +20,7 @@ import pytest
 import tiny
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp import saving
+from pyterrier_ppp.storage import saving
 
 HERE = Path(__file__).parent
 FRAME, QRELS, LABELS = tiny.planted(40)
@@ -196,10 +196,11 @@ def test_nothing_is_published_by_default(saved, monkeypatch):
 
 
 def test_a_killed_fit_resumes_to_the_same_result(small, tmp_path, monkeypatch):
-    from pyterrier_ppp.neural import network, training
+    from pyterrier_ppp.neural import network
+    from pyterrier_ppp.neural.training import loop as training
 
     arguments = small | {"epochs": 2, "batch_size": 3, "learning_rate": 1e-3}
-    code = f"""import tiny; from pyterrier_ppp.neural import training as t
+    code = f"""import tiny; from pyterrier_ppp.neural.training import loop as t
 t.CHECKPOINT_SECONDS, real, steps = 0, t._Whole.gradients, iter(range(99))
 t._Whole.gradients = lambda *a: os.kill(os.getpid(), 9) if next(steps) == 15 else real(*a)
 frame, _, labels = tiny.planted(40); ppp.NNQPP(**{arguments}, checkpoint=sys.argv[1]).fit(frame, labels)"""

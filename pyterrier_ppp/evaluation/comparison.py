@@ -11,9 +11,9 @@ import pandas as pd
 import pyterrier as pt
 from ir_measures import Measure
 
-from ..base import Predictor, Truth
-from ..frames import Queries, id_strings
-from ..targets import DEFAULT_MEASURE, Labelled, checked_truth
+from ..core.base import Predictor, Truth
+from ..core.frames import Queries, id_strings
+from ..core.targets import DEFAULT_MEASURE, Labelled, checked_truth
 from . import bootstrap
 from .statistics import (
     BINARY,

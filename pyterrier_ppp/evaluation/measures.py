@@ -11,8 +11,8 @@ import pandas as pd
 import pyterrier as pt
 from ir_measures import Measure, Metric
 
-from ..frames import Queries, id_strings
-from ..targets import DEFAULT_MEASURE, as_measure, require_overlap, true_values
+from ..core.frames import Queries, id_strings
+from ..core.targets import DEFAULT_MEASURE, as_measure, require_overlap, true_values
 from .jackknife import pseudo_values
 from .statistics import ranked_lowest, require_varied, unweighted
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..extras import require
+from ..core.extras import require
 from .routes import aligned
 from .statistics import bin_of, unweighted
 

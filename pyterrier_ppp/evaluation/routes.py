@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ..frames import id_strings
+from ..core.frames import id_strings
 
 
 def aligned(**series: pd.Series) -> pd.DataFrame:

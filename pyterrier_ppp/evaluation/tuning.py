@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import pandas as pd
 
-from ..base import Learned, Truth
-from ..extras import require
+from ..core.base import Learned, Truth
+from ..core.extras import require
 from .validation import Grid
 
 L = TypeVar("L", bound=Learned)

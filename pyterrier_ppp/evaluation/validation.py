@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from ir_measures import Measure
 
-from ..base import Learned, Predictor, Truth
-from ..frames import Queries
-from ..targets import DEFAULT_MEASURE, Labelled, assign_folds
+from ..core.base import Learned, Predictor, Truth
+from ..core.frames import Queries
+from ..core.targets import DEFAULT_MEASURE, Labelled, assign_folds
 from .statistics import unweighted
 
 Grid = Mapping[str, Sequence[Any]]

@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 import pyterrier as pt
 
-from ..frames import Queries, id_strings, object_array
+from ..core.frames import Queries, id_strings, object_array
 
 FilePath = str | os.PathLike[str]
 MAX_LINE = 10_000_000

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import pyterrier as pt
 
-from ..frames import id_strings, text_list
+from ..core.frames import id_strings, text_list
 from .parsing import FilePath, naming, parse_records, read_text, typed
 
 

@@ -4,8 +4,8 @@ import re
 
 import pandas as pd
 
-from ..frames import id_strings
-from ..targets import checked_truth
+from ..core.frames import id_strings
+from ..core.targets import checked_truth
 from .parsing import FilePath, naming, parse_delimited, parse_headless, parse_table, read_text, typed
 
 

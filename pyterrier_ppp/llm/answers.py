@@ -9,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from ..base import Stage
-from ..frames import Queries, object_array, text_list, with_column
-from .base import LLM, ask, fill
+from ..core.base import Stage
+from ..core.frames import Queries, object_array, text_list, with_column
+from .protocol import LLM, ask, fill
 
 TEMPLATE = "Answer the question briefly.\n\nQuestion: {query}\n\nAnswer:"
 #: Takes an answer and one gold answer, and gives a truth value or a number in [0, 1].

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 import transformers
 
-from ..base import runtime
+from ..core.base import runtime
+from ..neural.backends.kernels import PackedLinear, with_linear
 from ..neural.devices import Runtime, cpu_has, seeded
-from ..neural.kernels import PackedLinear, with_linear
 from ..neural.tokens import PlainText
-from ..saving import Saveable
-from .base import Cache, Reply, cached
+from ..storage.saving import Saveable
+from .protocol import Cache, Reply, cached
 
 _PLACE = "PPPUSERTEXT"
 _lock = threading.RLock()

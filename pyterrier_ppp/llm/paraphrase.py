@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from ..base import at_least
-from ..frames import MAX_VARIATIONS, Queries, object_array, regroup, with_column
+from ..core.base import at_least
+from ..core.frames import MAX_VARIATIONS, Queries, object_array, regroup, with_column
 from ..neural.encoder import Kind
 from ..neural.inference import unit_vectors
 from ..neural.predictor import SENTENCE_ENCODER, ModelName, UsesEncoders
-from .base import ask, fill
+from .protocol import ask, fill
 
 # One request a variation, each worded differently: that works on small models too, and needs no sampling.
 _INSTRUCTIONS = (

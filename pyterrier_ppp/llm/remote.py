@@ -5,8 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..extras import require
-from .base import Cache, Reply, cached
+from ..core.extras import require
+from .protocol import Cache, Reply, cached
 
 
 class _Secret:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import torch
 
-from ..processes import accelerate_state
+from ..core.processes import accelerate_state
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -14,10 +14,10 @@ import torch
 import transformers
 from torch import nn
 
-from ..saving import Saveable
-from . import bert
+from ..storage.saving import Saveable
+from .backends import unpadded as bert
+from .backends.kernels import FastLinear, Int7Linear, Int8Linear, PackedLinear, bert_layers, with_linear
 from .devices import Runtime, cpu_has, seeded
-from .kernels import FastLinear, Int7Linear, Int8Linear, PackedLinear, bert_layers, with_linear
 from .tokens import Batch, Layout
 
 #: What an encoder gives for a row: its first vector; its mean vector; the mean over the tokens and over the layers at

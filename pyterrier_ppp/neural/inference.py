@@ -7,7 +7,7 @@ import numpy as np
 import pyterrier as pt
 import torch
 
-from ..processes import gather, world
+from ..core.processes import gather, world
 from .devices import Runtime, side_by_side, within_memory
 from .encoder import Encoder
 from .tokens import Parts, Rows, by_length

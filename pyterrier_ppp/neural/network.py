@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from ..saving import Saveable
+from ..storage.saving import Saveable
 from .devices import Runtime, seeded
 from .encoder import Encoder
 from .inference import encode

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..base import Learned, Stage, at_least, one_of, runtime
-from ..frames import Queries
-from ..targets import Labelled
+from ..core.base import Learned, Stage, at_least, one_of, runtime
+from ..core.frames import Queries
+from ..core.targets import Labelled
 from .devices import Runtime, seeded
 from .encoder import Encoder, Kind, pretrained
 from .network import Examples, Head, Network
-from .training import Data, Schedule, train
+from .training.loop import Data, Schedule, train
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -1,0 +1,1 @@
+"""Corpus statistics, and the retrieval and relevance models that are computed from them."""

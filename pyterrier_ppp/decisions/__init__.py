@@ -1,0 +1,1 @@
+"""Acting on predictions: routing queries and choosing among rewrites."""

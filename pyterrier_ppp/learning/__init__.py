@@ -1,0 +1,1 @@
+"""Small models that learn from a table of features."""

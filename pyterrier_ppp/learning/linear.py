@@ -1,0 +1,146 @@
+"""Logistic regression on named blocks of features, with as much freedom for each block as the data supports."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import solve
+from scipy.special import expit
+
+from ..core.targets import assign_folds
+from ..storage.saving import Saveable
+
+#: Standardised features are cut here, so that an input unlike any in training has a bounded effect.
+CLIP = 4.0
+FOLDS = 5
+#: The variances that a block may be given. Each is the variance of the label that the block is expected to explain.
+VARIANCES = (1e-5, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+#: More queries than this do not improve a few hundred weights, so a sample is taken.
+MAX_QUERIES = 50_000
+
+
+def standardise(features: Any, mean: Any, scale: Any) -> Any:
+    """For arrays and tensors alike."""
+    return ((features - mean) / scale).clip(-CLIP, CLIP)
+
+
+def moments(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and scale for ``standardise``. A constant feature says nothing, and must not magnify rounding."""
+    scale = features.std(0, dtype=np.float64)
+    return features.mean(0, dtype=np.float64), np.where(scale < 1e-5, 1e9, scale)
+
+
+@dataclass
+class Block:
+    """``width`` adjacent features that share a Gaussian prior on their weights."""
+
+    width: int
+    variance: float
+    #: The block leaves that variance only for a cross-validated gain of this many standard errors. None fixes it.
+    evidence: float | None = 1.5
+    #: The prior means of its first weights, as multiples of the weight of the model's very first feature.
+    follows: tuple[float, ...] = ()
+    #: Its features lie in [-1, 1] and their relative sizes matter, so they share one scale and are never cut.
+    jointly: bool = False
+
+
+@dataclass(eq=False)
+class Logistic(Saveable):
+    mean: np.ndarray
+    scale: np.ndarray
+    weights: np.ndarray
+    bias: float
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return standardise(features, self.mean, self.scale) @ self.weights + self.bias
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return expit(self.logits(features))
+
+
+def sample_for_fitting(count: int, seed: int, limit: int = MAX_QUERIES) -> np.ndarray:
+    """A mask of the queries that ``fit_logistic`` should get."""
+    return np.random.default_rng(seed).permutation(count) < limit
+
+
+def clearly_positive(gains: np.ndarray, standard_errors: float) -> bool:
+    return bool(gains.mean() > standard_errors * gains.std() / np.sqrt(len(gains)))
+
+
+def _penalty(blocks: list[Block], variances: list[float]) -> np.ndarray:
+    widths = [block.width for block in blocks]
+    return np.r_[np.repeat(np.divide(widths, variances), widths), 1e-3]
+
+
+def _choose_variances(
+    x: np.ndarray, y: np.ndarray, blocks: list[Block], group: np.ndarray, fold: np.ndarray
+) -> list[float]:
+    """One pass of coordinate search, on ridge regression, whose folds can share one Gram matrix."""
+    gram, moment = x.T @ x, x.T @ y
+    parts = [(held, part := x[held], gram - part.T @ part, moment - part.T @ y[held]) for held in _masks(fold)]
+
+    def errors(variances: list[float]) -> np.ndarray:
+        penalty, squared = np.diag(_penalty(blocks, variances)), np.zeros(len(y))
+        for held, part, rest_gram, rest_moment in parts:
+            squared[held] = (part @ solve(rest_gram + penalty, rest_moment, assume_a="pos") - y[held]) ** 2
+        return np.bincount(group, squared)
+
+    variances = [block.variance for block in blocks]
+    current = errors(variances)
+    for i, block in enumerate(blocks):
+        if block.evidence is None:
+            continue
+        trials = {variance: errors([*variances[:i], variance, *variances[i + 1 :]]) for variance in VARIANCES}
+        best = min(trials, key=lambda variance: trials[variance].sum())
+        if clearly_positive(current - trials[best], block.evidence):
+            variances[i], current = best, trials[best]
+    return variances
+
+
+def _masks(fold: np.ndarray) -> list[np.ndarray]:
+    return [fold == k for k in np.unique(fold)]
+
+
+def _newton(x: np.ndarray, y: np.ndarray, penalty: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Minimise the cross-entropy with soft labels, plus the penalty."""
+
+    def loss(w: np.ndarray) -> float:
+        z = x @ w
+        return float(np.logaddexp(0, z).sum() - y @ z + penalty @ w**2 / 2)
+
+    for _ in range(50):
+        p = expit(x @ weights)
+        weighted = x * np.sqrt(p * (1 - p))[:, None]
+        slope = x.T @ (y - p) - penalty * weights
+        step = solve(weighted.T @ weighted + np.diag(penalty), slope, assume_a="pos")
+        remaining, before = slope @ step, loss(weights)
+        while loss(weights + step) > before + 1e-9:
+            step /= 2
+        weights = weights + step
+        if remaining < 1e-4 * len(y):
+            break
+    return weights
+
+
+def fit_logistic(
+    features: np.ndarray, labels: np.ndarray, blocks: list[Block], groups: np.ndarray, seed: int
+) -> tuple[Logistic, np.ndarray]:
+    """The model, and a prediction for each training query from a model that has not seen its group."""
+    (mean, scale), gain = moments(features), np.ones(features.shape[1])
+    for block, end in zip(blocks, np.cumsum([block.width for block in blocks]), strict=True):
+        part = slice(end - block.width, end)
+        if block.jointly and (variance := features[:, part].var(0).mean()) > 1e-10:
+            scale[part], gain[part] = 1, variance**-0.5
+    x = np.c_[standardise(features, mean, scale) * gain, np.ones(len(labels))]
+    follows = np.concatenate([np.pad(block.follows, (0, block.width - len(block.follows))) for block in blocks])
+    x[:, 0] += x[:, :-1] @ follows
+    group = np.unique(groups, return_inverse=True)[1]
+    fold = assign_folds(group, FOLDS, seed)
+    variances = _choose_variances(x, labels, blocks, group, fold)
+    # The logistic curve has slope p(1 - p), which carries the ridge's penalty over.
+    penalty = _penalty(blocks, variances) * max(labels.mean() * (1 - labels.mean()), 0.01)
+    weights = _newton(x, labels, penalty, np.zeros(x.shape[1]))
+    unseen = np.empty(len(labels))
+    for held in _masks(fold):
+        unseen[held] = expit(x[held] @ _newton(x[~held], labels[~held], penalty, weights))
+    return Logistic(mean, scale, (weights[:-1] + weights[0] * follows) * gain, float(weights[-1])), unseen

@@ -1,0 +1,1 @@
+"""The ways of running a backbone: as transformers does, or on our tuned path."""

@@ -1,0 +1,1 @@
+"""Fitting a head and fine-tuning an encoder."""

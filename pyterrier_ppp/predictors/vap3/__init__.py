@@ -1,0 +1,1 @@
+"""VAP3: the paper's pair network and our default probe."""

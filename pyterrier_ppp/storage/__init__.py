@@ -1,0 +1,1 @@
+"""Saving predictors, opening those of earlier releases, and sharing them."""
