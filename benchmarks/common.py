@@ -12,8 +12,10 @@ import transformers
 from data import CACHE
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.neural import devices, encoder, inference, network
-from pyterrier_ppp.neural.predictor import (
+from pyterrier_ppp.neural import devices, inference, network
+from pyterrier_ppp.neural.backends import kernels
+from pyterrier_ppp.neural.encoder import Outputs
+from pyterrier_ppp.neural.hub import (
     SENTENCE_ENCODER,  # noqa: F401
 )
 
@@ -30,7 +32,7 @@ def options(description, sections, **more):
     transformers.logging.disable_progress_bar()
     warnings.simplefilter("ignore")
     if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2":  # to stand in for an older processor
-        devices.cpu_has = encoder.cpu_has = lambda feature: feature == "avx2"
+        devices.cpu_has = kernels.cpu_has = lambda feature: feature == "avx2"
     return parser.parse_args()
 
 
@@ -73,10 +75,11 @@ def remember_encodings():
     def remembered(model, inputs, runtime, prepare=True):
         if not prepare:
             return encode(model, inputs, runtime, prepare)
-        known = vars(model.prepared(runtime)).setdefault("known", {}).setdefault(runtime.max_length, {})
+        tables = vars(model.backbone.prepared(runtime)).setdefault("known", {})
+        known = tables.setdefault((runtime.max_length, model.readout), {})
         if new := list(dict.fromkeys(parts for parts in inputs if parts not in known)):
-            known.update(zip(new, encode(model, new, runtime), strict=True))
-        return torch.stack([known[parts] for parts in inputs])
+            known.update(zip(new, zip(*encode(model, new, runtime), strict=True), strict=True))
+        return Outputs(*map(torch.stack, zip(*(known[parts] for parts in inputs), strict=True)))
 
     inference.encode = network.encode = remembered
 

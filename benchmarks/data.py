@@ -12,6 +12,7 @@ import pandas as pd
 import pyterrier as pt
 
 CACHE = Path.home() / ".cache" / "pyterrier_ppp" / "benchmarks"
+PARTS = ("docs", "topics", "qrels")
 
 
 def jsonl(path):
@@ -111,7 +112,7 @@ def dense_results(docs, topics, depth=100):
     """The documents with the highest cosine in all-MiniLM-L6-v2."""
     from sentence_transformers import SentenceTransformer
 
-    from pyterrier_ppp.neural.predictor import SENTENCE_ENCODER
+    from pyterrier_ppp.neural.hub import SENTENCE_ENCODER
 
     model = SentenceTransformer(SENTENCE_ENCODER)
     best = model.similarity(*(model.encode(list(texts)) for texts in (topics["query"], docs.text))).topk(depth)
@@ -130,15 +131,33 @@ def squad_results(root):
     return bm25_results("squad", docs, topics), qrels
 
 
-def cranfield_results(root, dense=False):
+def cranfield_qrels(root):
     """The qrels number the topics by position, and grade from 1 (a complete answer) to 4, with -1 for none."""
-    docs, topics, *_ = cranfield(root)
     qrels = pd.read_csv(Path(root, "cranfield", "cranqrel"), sep=r"\s+", names=["qid", "docno", "label"], dtype=str)
-    qrels["qid"] = topics.qid.to_numpy()[qrels.qid.astype(int) - 1]
-    qrels["label"] = qrels.label.map({"1": 4, "2": 3, "3": 2, "4": 1, "-1": 0})
-    return dense_results(docs, topics) if dense else bm25_results("cranfield", docs, topics), qrels
+    qrels["qid"] = cranfield(root)[1].qid.to_numpy()[qrels.qid.astype(int) - 1]
+    return qrels.assign(label=qrels.label.map({"1": 4, "2": 3, "3": 2, "4": 1, "-1": 0}))
+
+
+def cranfield_results(root, dense=False):
+    docs, topics, *_ = cranfield(root)
+    return dense_results(docs, topics) if dense else bm25_results("cranfield", docs, topics), cranfield_qrels(root)
 
 
 def vaswani_results(root):
-    docs, topics = vaswani(root)
-    return bm25_results("vaswani", docs, topics), pt.io.read_qrels(str(Path(root, "vaswani", "qrels")))
+    docs, topics, qrels = collection(root, "vaswani")
+    return bm25_results("vaswani", docs, topics), qrels
+
+
+@functools.cache
+def collection(root, name):
+    """The documents, topics and qrels of a collection whose documents are all in the data folder."""
+    if name == "squad":
+        return squad(root)
+    if name == "nfcorpus":
+        return nfcorpus(root)[0], *nfcorpus(root)[1]["test"]
+    if name == "cranfield":
+        return *cranfield(root)[:2], cranfield_qrels(root)
+    if name == "vaswani":
+        return *vaswani(root), pt.io.read_qrels(str(Path(root, "vaswani", "qrels")))
+    docs, topics, qrels = (jsonl(Path(root, "collections", name, f"{part}.jsonl.gz")) for part in PARTS)
+    return docs, topics[["qid", "query"]], qrels

@@ -10,8 +10,9 @@ import pandas as pd
 from ir_measures import RR, nDCG
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.core.frames import Queries
-from pyterrier_ppp.core.targets import assign_folds, groups, true_values
+from pyterrier_ppp.core.queries import Queries
+from pyterrier_ppp.core.splits import assign_folds, groups
+from pyterrier_ppp.core.targets import true_values
 from pyterrier_ppp.evaluation.statistics import unweighted
 
 SETS = "dl2019 dl2020 msmarco nfcorpus squad cranfield cranfield-dense vaswani"

@@ -17,10 +17,10 @@ import transformers
 from scipy.stats import spearmanr
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.core.base import log_loss
-from pyterrier_ppp.core.frames import Queries
+from pyterrier_ppp.core.predictor import log_loss
+from pyterrier_ppp.core.queries import Queries
 from pyterrier_ppp.neural.inference import encode
-from pyterrier_ppp.predictors.nnqpp.store import MAX_EXACT
+from pyterrier_ppp.predictors.nnqpp.index import MAX_EXACT
 
 #: A GPU needs more work to be timed.
 SCALE = 8 if rivals.DEVICE == "cuda" else 1

@@ -11,8 +11,8 @@ from .corpus.retrieval import QueryLikelihood
 from .evaluation.comparison import compare
 from .evaluation.measures import Kendall, Pearson
 from .predictors.baselines.scores import NQC
-from .predictors.nnqpp.default import NNQPP
-from .predictors.vap3.default import VAP3
+from .predictors.nnqpp.predictor import NNQPP
+from .predictors.vap3.predictor import VAP3
 
 _ELEMENTS = """hydrogen H, helium He, lithium Li, beryllium Be, boron B, carbon C, nitrogen N, oxygen O,
 fluorine F, neon Ne, sodium Na, magnesium Mg, aluminium Al, silicon Si, phosphorus P, sulfur S, chlorine Cl,

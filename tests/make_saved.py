@@ -7,9 +7,9 @@ from pathlib import Path
 import tiny
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.storage import saving
+from pyterrier_ppp.storage.manifest import FORMAT_VERSION
 
-folder = Path(__file__).parent / "saved" / f"v{saving.FORMAT_VERSION}"
+folder = Path(__file__).parent / "saved" / f"v{FORMAT_VERSION}"
 folder.mkdir(parents=True)
 with tempfile.TemporaryDirectory() as models:
     tiny.save_model(models, width=4, layers=1)

@@ -10,8 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.core.frames import MAX_CHARACTERS, Queries
-from pyterrier_ppp.core.targets import Labelled, groups
+from pyterrier_ppp.core.frames import MAX_CHARACTERS
+from pyterrier_ppp.core.queries import Queries
+from pyterrier_ppp.core.splits import groups
+from pyterrier_ppp.core.targets import Labelled
 
 FRAME, QRELS, LABELS = tiny.planted(12)
 
@@ -89,9 +91,10 @@ def test_unjudged_queries_are_left_out():
 
 
 def test_limits(small):
-    with pytest.warns(UserWarning, match="cut to 100,000") as caught:
-        long = ppp.NNQPP(**small).predict(FRAME[:8].assign(text="cat " * MAX_CHARACTERS))
-    assert len(caught) == 1 and long.equals(ppp.NNQPP(**small).predict(FRAME[:8].assign(text="cat " * 200)))
+    with pytest.raises(ValueError, match="'text' of query 'q0-0' is past the limit of 10,000,000"):
+        ppp.NNQPP(**small).predict(FRAME[:8].assign(text="c" * (MAX_CHARACTERS + 1)))
+    long = ppp.NNQPP(**small).predict(FRAME[:8].assign(text="cat " * 100_000))
+    assert long.equals(ppp.NNQPP(**small).predict(FRAME[:8].assign(text="cat " * 200)))
     with pytest.raises(ValueError, match="at most 100"):
         ppp.PromptClarity()(pd.DataFrame({"qid": [1], "query": "a", "qvariations": [["b"] * 1_000_000]}))
 

@@ -109,7 +109,9 @@ def test_column_is_replaced_or_renamed(case):
 def test_value_depends_on_the_query_alone(case):
     predictor, expected = case
     close(predictor.predict(TEST.sample(frac=1, random_state=0)), expected)
-    close(predictor.predict(TEST.assign(rank=TEST["rank"].to_numpy()[::-1])), expected)  # score decides
+    close(
+        predictor.predict(TEST.assign(rank=np.random.default_rng(0).permutation(TEST["rank"]))), expected
+    )  # score decides
     close(pd.concat([predictor.predict(rows) for _, rows in TEST.groupby("qid")]), expected)
     close(predictor.predict(TEST.assign(query=TEST["query"].where(TEST["rank"] == 1))), expected)  # as after a + b
 
@@ -161,12 +163,13 @@ def passes_pyterriers_checks(transformer):
     assert result.testsRun == 2 and result.wasSuccessful(), result.errors + result.failures
     assert len(repr(transformer)) < 250 and repr(transformer).startswith(type(transformer).__name__)
     assert transformer != dataclasses.replace(transformer) and hash(transformer)
-    assert repr(pt.inspect.transformer_apply_attributes(transformer)) == repr(transformer)
+    assert repr(pt.inspect.transformer_apply_attributes(transformer)) == repr(dataclasses.replace(transformer))
 
 
 @pytest.mark.filterwarnings("ignore:.*TransfomerTestCase")
 def test_pyterrier_can_inspect_it(case):
     passes_pyterriers_checks(case[0])
+    assert repr(case[0]).endswith(" (fitted)") == isinstance(case[0], ppp.Learned)
     assert not hasattr(case[0], "fuse_rank_cutoff")
 
 

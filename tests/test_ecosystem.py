@@ -7,7 +7,7 @@ import pytest
 from ir_measures import nDCG
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.neural.predictor import CROSS_ENCODER, SENTENCE_ENCODER
+from pyterrier_ppp.neural.hub import CROSS_ENCODER, SENTENCE_ENCODER
 
 pytestmark = pytest.mark.filterwarnings("ignore:There are shared")
 

@@ -195,11 +195,11 @@ class Memoriser(ppp.Learned):
 
     guess: float = 0.5
 
-    def _fit(self, train, valid):
+    def learn(self, train, valid):
         self.seen_ = dict(zip(train.queries.first("qgroup"), train.labels, strict=True))
-        return self._predict(valid.queries)
+        return self.compute(valid.queries)
 
-    def _predict(self, queries):
+    def compute(self, queries):
         return np.array([self.seen_.get(group, self.guess) for group in queries.first("qgroup")])
 
 
@@ -230,8 +230,8 @@ def test_an_unsupervised_grid_is_chosen_on_the_other_folds():
 
 
 def test_tuning_resumes(tmp_path, monkeypatch):
-    fits, fit = [], Memoriser._fit
-    monkeypatch.setattr(Memoriser, "_fit", lambda self, *data: fits.append(self.guess) or fit(self, *data))
+    fits, fit = [], Memoriser.learn
+    monkeypatch.setattr(Memoriser, "learn", lambda self, *data: fits.append(self.guess) or fit(self, *data))
     options = {"grid": {"guess": list(np.linspace(0.05, 0.95, 10))}, "storage": tmp_path / "search.db"}
     ppp.tune(Memoriser(), GROUPED, GROUPED, trials=4, **options)
     first = len(fits)

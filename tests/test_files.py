@@ -9,7 +9,8 @@ import tiny
 
 import pyterrier_ppp as ppp
 from pyterrier_ppp.cli import main
-from pyterrier_ppp.files import parsing, writers
+from pyterrier_ppp.files import writers
+from pyterrier_ppp.files.text import MAX_LINE
 
 RUN = "007 Q0 NA 1 2.5 x\n007 Q0 01 2 1.5 x\nNA Q0 null 1 3 x\n"
 QRELS = "007 0 NA 1\nNA 0 01 2\n"
@@ -96,7 +97,7 @@ def test_unreadable_files_name_the_cause(reader, content, message, tmp_path):
 
 
 def test_line_limit(tmp_path):
-    (tmp_path / "a.gz").write_bytes(gzip.compress(b"x" * 3 * parsing.MAX_LINE, 1))
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"x" * 3 * MAX_LINE, 1))
     with pytest.raises(ValueError, match="longer than the limit"):
         ppp.read_run(tmp_path / "a.gz")
 

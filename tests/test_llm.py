@@ -18,9 +18,13 @@ import transformers
 from server import echo, serve
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.llm.protocol import ask
+from pyterrier_ppp.llm import asking
 
 T5, CHAT, KEY = "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct", "sk-very-secret"
+
+
+def ask(llm, prompts):
+    return [reply.text for reply in asking.ask(llm, prompts)]
 
 
 def scripted(reply):
@@ -164,7 +168,7 @@ def test_paraphrase_drops_repeats_and_drifters():
 def test_paraphrase_then_vap3_fits_and_predicts(model, planted):
     topics = planted[0].drop_duplicates("qid")[["qid", "query"]]
     llm = scripted(lambda prompt: prompt.split("Question: ")[1].split("\n")[0] + " cat")
-    pipeline = ppp.Paraphrase(llm, n=2, model=model) >> ppp.VAP3(model=model)
+    pipeline = ppp.Paraphrase(llm, n=2, model=model, min_similarity=0.7) >> ppp.VAP3(model=model)
     pipeline.fit(topics, planted[2])
     output = pipeline(topics)
     assert (output.qvariations.map(len) == 1).all() and output.qpp.corr(planted[2].label.set_axis(output.index)) > 0.7
@@ -207,4 +211,4 @@ def test_matches(answer, gold, expected):
 
 def test_default_match_agrees_with_evounas_annotators(real_data):
     answers = data.prompts(real_data, "evouna-answers")
-    assert (ppp.label_answers(answers).label == answers.label).mean() >= 0.87
+    assert (ppp.label_answers(answers).label == answers.label).mean() >= 0.90

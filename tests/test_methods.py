@@ -1,6 +1,7 @@
 """NNQPP, VAP3, the query store and the judge."""
 
 import itertools
+import types
 
 import data
 import numpy as np
@@ -19,15 +20,16 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import minmax_scale, scale
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.core.frames import Queries
+from pyterrier_ppp.core.queries import Queries
 from pyterrier_ppp.learning.calibration import apply_platt, best_threshold, fit_platt
 from pyterrier_ppp.learning.landmarks import Landmarks
 from pyterrier_ppp.learning.linear import Block, fit_logistic
 from pyterrier_ppp.neural import network
-from pyterrier_ppp.neural.predictor import SENTENCE_ENCODER
+from pyterrier_ppp.neural.hub import SENTENCE_ENCODER
+from pyterrier_ppp.neural.training.loop import Trained
 from pyterrier_ppp.predictors.nnqpp import default as nnqpp
 from pyterrier_ppp.predictors.nnqpp import head as evidence
-from pyterrier_ppp.predictors.nnqpp import store as neighbours
+from pyterrier_ppp.predictors.nnqpp import index as neighbours
 from pyterrier_ppp.predictors.nnqpp.store import QueryStore
 from pyterrier_ppp.storage import saving
 
@@ -70,7 +72,7 @@ def test_shuffled_labels_give_no_correlation(name, model):
     fitted = LEARNERS[name](model).fit(
         pd.concat([TRAIN, twins]), pd.concat([labels, labels.assign(qid=labels.qid + "t")])
     )
-    assert abs(np.corrcoef(fitted.predict(TEST), np.random.default_rng(1).permutation(TEST_LABELS.label))[0, 1]) < 0.2
+    assert abs(np.polyfit(TEST_LABELS.label, fitted.predict(TEST), 1)[0]) < 0.1  # the real labels give over 0.3
     assert fitted.validation_loss_ > 0.6
     assert np.polyfit(labels.label, fitted.predict(TRAIN), 1)[0] < 0.25
     assert name == "VAP3" or abs(copying(fitted)) < 0.1
@@ -150,7 +152,7 @@ def test_the_head_does_not_learn_to_copy_from_a_querys_own_group(small):
 
 def test_paper_reads_query_neighbour_label_and_first_document(small):
     fitted = ppp.NNQPP.paper(**small).fit(TRAIN, LABELS)
-    [[(query, neighbour, label, passage)]] = fitted._examples(Queries(TEST[:5][::-1])).rows
+    [[(query, neighbour, label, passage)]] = fitted._read(Queries(TEST[:5][::-1]))[1].rows
     assert (query, passage) == (TEST["query"][0], TEST.text[0])
     assert float(label) == TRAIN.merge(LABELS).query("query == @neighbour").label.mean()
 
@@ -251,7 +253,7 @@ def test_fine_tuning_is_tried_on_enough_data_and_kept_only_if_it_helps(small, mo
     harmed = fit(learning_rate=0.3)
     assert harmed.losses_[0] > frozen.validation_loss_
     assert not harmed.fine_tuned_ and harmed.predict(TEST).equals(frozen.predict(TEST))
-    monkeypatch.setattr(evidence, "LANDMARKS", 20)  # so that the head leaves something to learn
+    monkeypatch.setattr(nnqpp, "LANDMARKS", 20)  # so that the head leaves something to learn
     helped = fit(epochs=10, learning_rate=1e-3)
     assert helped.fine_tuned_ and helped.validation_loss_ < fit(epochs=0).validation_loss_
 
@@ -260,13 +262,13 @@ def test_a_gain_within_noise_does_not_keep_the_fine_tuned_encoder(small, monkeyp
     """A stand-in for fine-tuning mends one validation query, or all of them."""
 
     def kept(mended):
-        def fine_tune(self, data, held, *_):
-            before = self.network_.predict(held.examples, self._runtime())
-            return np.where(
-                np.arange(len(before)) < mended, held.targets, before + 0.01 * (1 - 2 * held.targets) / len(before)
-            )
+        def fine_tune(self, frozen, data, held, epochs):
+            before = frozen.predict(held.examples, self.qpp._runtime())
+            worse = before + 0.01 * (1 - 2 * held.targets) / len(before)
+            after = np.where(np.arange(len(before)) < mended, held.targets, worse)
+            return Trained(types.SimpleNamespace(predict=lambda *_: after, encoder=frozen.encoder), [])
 
-        monkeypatch.setattr(ppp.NNQPP, "_fine_tune", fine_tune)
+        monkeypatch.setattr(nnqpp.DefaultMethod, "_fine_tune", fine_tune)
         noise = TEST_LABELS.assign(label=np.random.default_rng(0).permutation(TEST_LABELS.label))
         return ppp.NNQPP(**small, epochs=1).fit(TRAIN, LABELS, TEST, noise).fine_tuned_
 

@@ -17,15 +17,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.neural import encoder as encoders
-from pyterrier_ppp.neural import inference, tokens
+from pyterrier_ppp.neural import batches, inference, loading, readouts, tokens
+from pyterrier_ppp.neural.backbone import Backbone
 from pyterrier_ppp.neural.backends import kernels
 from pyterrier_ppp.neural.devices import Runtime, side_by_side
-from pyterrier_ppp.neural.encoder import Encoder, pretrained
+from pyterrier_ppp.neural.encoder import Encoder
 from pyterrier_ppp.neural.heads import MeanHead
+from pyterrier_ppp.neural.hub import CROSS_ENCODER, SENTENCE_ENCODER
 from pyterrier_ppp.neural.network import Examples
-from pyterrier_ppp.neural.predictor import CROSS_ENCODER, SENTENCE_ENCODER
-from pyterrier_ppp.neural.training import loop as training
+from pyterrier_ppp.neural.training import fine_tuning as training
 from pyterrier_ppp.neural.training import step
 from pyterrier_ppp.predictors.nnqpp import default as nnqpp
 
@@ -37,6 +37,23 @@ PAIRS = [
     ("dog", "The dog barks."),
 ]
 
+READOUTS = {
+    "first": readouts.Summary(),
+    "mean": readouts.SentenceVector(),
+    "judge": readouts.Judgment(),
+    "probe": readouts.ProbedJudgment(),
+}
+
+
+def pretrained(name, kind, trainable=False):
+    backbone = loading.pretrained(name, READOUTS[kind].task)
+    return Encoder(backbone.trainable() if trainable else backbone, READOUTS[kind])
+
+
+def encode(*arguments):
+    """Each row's vector, and then its logit."""
+    return torch.column_stack(inference.encode(*arguments))
+
 
 def test_judge_equals_sentence_transformers():
     from sentence_transformers import CrossEncoder
@@ -44,9 +61,9 @@ def test_judge_equals_sentence_transformers():
     pairs = [pair for pair in PAIRS if pair[1]]
     expected = CrossEncoder(CROSS_ENCODER).predict(pairs, activation_fn=torch.nn.Identity())
     judge = pretrained(CROSS_ENCODER, "judge")
-    np.testing.assert_allclose(inference.encode(judge, pairs, FULL)[:, -1], expected, atol=1e-4)
+    np.testing.assert_allclose(encode(judge, pairs, FULL)[:, -1], expected, atol=1e-4)
     for precision in ("int8", "bf16"):
-        reduced = inference.encode(judge, pairs, Runtime(FULL.device, precision, 256))[:, -1]
+        reduced = encode(judge, pairs, Runtime(FULL.device, precision, 256))[:, -1]
         assert 0 < np.abs(reduced.numpy() - expected).max() < 0.4
 
 
@@ -63,9 +80,9 @@ def test_probe_gives_the_models_inner_vectors(padded, monkeypatch):
     model = transformers.AutoModelForSequenceClassification.from_pretrained(CROSS_ENCODER)
     tokenizer = transformers.AutoTokenizer.from_pretrained(CROSS_ENCODER)
     if padded:
-        monkeypatch.setattr(Encoder, "padding", lambda self, longest, runtime: longest + 5)
+        monkeypatch.setattr(Backbone, "padding", lambda self, longest, runtime: longest + 5)
     expected = torch.stack([probed(model, tokenizer, pair, middle=4) for pair in PAIRS])
-    np.testing.assert_allclose(inference.encode(pretrained(CROSS_ENCODER, "probe"), PAIRS, FULL), expected, atol=1e-4)
+    np.testing.assert_allclose(encode(pretrained(CROSS_ENCODER, "probe"), PAIRS, FULL), expected, atol=1e-4)
 
 
 def test_default_precision_does_not_depend_on_the_batch(planted):
@@ -82,11 +99,11 @@ def test_a_wide_model_is_quantised_only_on_request(tmp_path, planted):
 
 
 def test_default_precision_without_vnni(planted, monkeypatch):
-    has, frame = encoders.cpu_has, planted[0][:96]
+    has, frame = kernels.cpu_has, planted[0][:96]
     if not has("avx2"):
         pytest.skip("int8 is the default on x86 only.")
-    monkeypatch.setattr(encoders, "cpu_has", lambda feature: feature == "avx2")
-    judge = pretrained(CROSS_ENCODER, "judge")
+    monkeypatch.setattr(kernels, "cpu_has", lambda feature: feature == "avx2")
+    judge = pretrained(CROSS_ENCODER, "judge").backbone
     monkeypatch.setattr(judge, "_prepared", {})
     together, full = ppp.NNQPP().predict(frame), ppp.NNQPP(precision="fp32").predict(frame)
     assert any(isinstance(m, kernels.Int7Linear) for twin in judge._prepared.values() for m in twin.modules())
@@ -94,7 +111,7 @@ def test_default_precision_without_vnni(planted, monkeypatch):
     np.testing.assert_allclose(ppp.NNQPP().predict(frame[-8:]), together[-1:], atol=1e-5)
 
 
-@pytest.mark.skipif(not encoders.cpu_has("avx2"), reason="int8 is the default on x86 only.")
+@pytest.mark.skipif(not kernels.cpu_has("avx2"), reason="int8 is the default on x86 only.")
 def test_largest_products_do_not_saturate_on_avx2():
     code = """
 import torch
@@ -142,10 +159,10 @@ def test_other_backbones(family, tmp_path, planted):
     reference.save_pretrained(folder)
     tokenizer, types = transformers.PreTrainedTokenizerFast.from_pretrained(folder), family in ("Roberta", "Electra")
     expected = torch.stack([probed(reference, tokenizer, pair, 1, return_token_type_ids=types) for pair in PAIRS[::3]])
-    judge, probe = (inference.encode(pretrained(folder, kind), PAIRS[::3], FULL) for kind in ("judge", "probe"))
+    judge, probe = (encode(pretrained(folder, kind), PAIRS[::3], FULL) for kind in ("judge", "probe"))
     np.testing.assert_allclose(judge[:, -1], expected[:, -1], atol=1e-4)
     np.testing.assert_allclose(probe, expected, atol=1e-4)
-    assert torch.allclose(inference.encode(pretrained(folder, "probe").trainable(), PAIRS[::3], FULL), probe)
+    assert torch.allclose(encode(pretrained(folder, "probe", trainable=True), PAIRS[::3], FULL), probe)
     frame, _, labels = planted
     default = ppp.NNQPP(folder, store_model=folder, epochs=1)
     for fitted in (ppp.VAP3.paper(folder, epochs=1), ppp.NNQPP.paper(folder, store_model=folder), default):
@@ -166,7 +183,7 @@ def test_layout_is_the_tokenisers_and_control_words_stay_text(name):
 
 def test_long_input_is_cut_in_the_passage_and_keeps_the_score():
     tokenizer = transformers.AutoTokenizer.from_pretrained(CROSS_ENCODER)
-    layout = pretrained(CROSS_ENCODER, "judge").layout
+    layout = pretrained(CROSS_ENCODER, "judge").backbone.layout
     rows = layout.rows([("my query", "near query", "0.25", "word " * 900)], 64)
     assert rows.ids.tolist() == tokenizer("my query [SEP] near query", "0.25 [SEP] " + "word " * 52).input_ids
     assert rows.firsts[0] == 7
@@ -185,7 +202,7 @@ def test_allotment_fits_and_wastes_nothing(lengths, room):
 @given(st.lists(st.integers(1, 500), min_size=1, max_size=20))
 def test_rounding_a_batch_adds_one_short_row_and_leaves_few_sizes(lengths):
     lengths, total = np.sort(lengths), sum(lengths)
-    batch = tokens.Rows(np.arange(total), lengths, lengths, 1).batch(np.arange(len(lengths)), FULL.device, None)
+    batch = batches.Rows(np.arange(total), lengths, lengths, 1).batch(np.arange(len(lengths)), FULL.device, None)
     rounded = batch.rounded()
     assert total <= len(rounded.ids) <= total * 9 / 8 and len(f"{len(rounded.ids):b}".rstrip("0")) <= 4
     for before, after in zip(batch.split(batch.ids), rounded.split(rounded.ids)[: len(batch.blocks)], strict=True):
@@ -194,18 +211,16 @@ def test_rounding_a_batch_adds_one_short_row_and_leaves_few_sizes(lengths):
 
 def test_each_distinct_input_is_encoded_once(model, monkeypatch):
     seen, forward = [], Encoder.forward
-    monkeypatch.setattr(
-        Encoder, "forward", lambda self, b, e: seen.extend(n for n, _ in b.blocks) or forward(self, b, e)
-    )
-    output = inference.encode(pretrained(model, "judge"), PAIRS * 5, FULL)
+    monkeypatch.setattr(Encoder, "forward", lambda self, b: seen.extend(n for n, _ in b.blocks) or forward(self, b))
+    output = encode(pretrained(model, "judge"), PAIRS * 5, FULL)
     assert sum(seen) == len(PAIRS) and torch.equal(output[:4], output[16:])
 
 
 def test_fgsm_raises_the_loss_and_matches_a_plain_implementation(model):
-    encoder, epsilon, weight = pretrained(model, "first").trainable(), 0.01, 0.7
+    encoder, epsilon, weight = pretrained(model, "first", trainable=True), 0.01, 0.7
     head = MeanHead(encoder.width, 0.0)
     rows, labels = [[("apple cat", "river dog house"), ("apple cat", "music")], [("storm", "winter road")]], [1.0, 0.0]
-    plain, plain_head = copy.deepcopy(encoder.model), copy.deepcopy(head)
+    plain, plain_head = copy.deepcopy(encoder.backbone.model), copy.deepcopy(head)
     feed = step.Feed(encoder, head, Examples.of(rows), np.array(labels), FULL)
     clean, attacked = step.Step(encoder, head, FULL, epsilon, weight)(feed.cut(np.arange(2), 2))
 
@@ -239,9 +254,9 @@ def test_running_out_of_memory_shrinks_the_batch_and_changes_nothing(model, plan
         [],
     )
 
-    def cramped(self, batch, embedded):
+    def cramped(self, batch, embedded=None):
         if len(batch.ids) > 80:
-            refused.append(self.training)
+            refused.append(self.backbone.training)
             raise torch.OutOfMemoryError
         return forward(self, batch, embedded)
 
@@ -260,7 +275,7 @@ def test_the_padded_layout_of_a_gpu_gives_the_same_values(small, planted, monkey
         return ppp.NNQPP(**small, epochs=1, learning_rate=1e-3, precision="fp32").fit(frame, qrels)
 
     expected = fit()
-    monkeypatch.setattr(Encoder, "padding", lambda self, longest, runtime: longest + 5)
+    monkeypatch.setattr(Backbone, "padding", lambda self, longest, runtime: longest + 5)
     assert (padded := fit()).losses_ == pytest.approx(expected.losses_, abs=1e-4)
     np.testing.assert_allclose(padded.predict(frame), expected.predict(frame), atol=1e-3)
 
@@ -323,4 +338,4 @@ def test_failed_fit_keeps_the_earlier_state(small, planted, monkeypatch):
 
 def test_progress_bars(model, planted, capsys):
     ppp.BERTPE(model=model, verbose=True).fit(planted[0], planted[2])
-    assert "training" in capsys.readouterr().err
+    assert "fine-tuning" in capsys.readouterr().err

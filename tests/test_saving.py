@@ -20,7 +20,7 @@ import pytest
 import tiny
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.storage import saving
+from pyterrier_ppp.storage.manifest import FORMAT_VERSION, file_digest
 
 HERE = Path(__file__).parent
 FRAME, QRELS, LABELS = tiny.planted(40)
@@ -72,7 +72,7 @@ def test_a_migrated_predictor_keeps_its_rule_when_saved_again(tmp_path):
 
 
 def test_each_format_version_has_an_example():
-    assert {path.name for path in HERE.glob("saved/*")} == {f"v{v + 1}" for v in range(saving.FORMAT_VERSION)}
+    assert {path.name for path in HERE.glob("saved/*")} == {f"v{v + 1}" for v in range(FORMAT_VERSION)}
 
 
 @pytest.mark.parametrize("moment", ["os.fsync", "pathlib.Path.replace"])
@@ -135,7 +135,15 @@ def test_loading_runs_no_code_from_the_folder(saved):
         assert old in state.read_text()
         size = state.write_text(state.read_text().replace(old, new))
         listing = json.loads(manifest.read_text())
-        manifest.write_text(json.dumps(listing | {"files": listing["files"] | {state.name: size}}))
+        manifest.write_text(
+            json.dumps(
+                listing
+                | {
+                    "files": listing["files"] | {state.name: size},
+                    "sha256": listing["sha256"] | {state.name: file_digest(state)},
+                }
+            )
+        )
 
     rewrite('"model_type"', '"auto_map": {"dict": {"AutoModel": "extra.Model"}}, "model_type"')
     np.testing.assert_allclose(ppp.load(saved[0]).predict(FRAME), saved[1], atol=1e-6)
@@ -197,11 +205,11 @@ def test_nothing_is_published_by_default(saved, monkeypatch):
 
 def test_a_killed_fit_resumes_to_the_same_result(small, tmp_path, monkeypatch):
     from pyterrier_ppp.neural import network
-    from pyterrier_ppp.neural.training import loop as training
+    from pyterrier_ppp.neural.training import fine_tuning as training
 
     arguments = small | {"epochs": 2, "batch_size": 3, "learning_rate": 1e-3}
-    code = f"""import tiny; from pyterrier_ppp.neural.training import loop as t
-t.CHECKPOINT_SECONDS, real, steps = 0, t._Whole.gradients, iter(range(99))
+    code = f"""import tiny; from pyterrier_ppp.neural.training import fine_tuning as t, loop
+loop.CHECKPOINT_SECONDS, real, steps = 0, t._Whole.gradients, iter(range(99))
 t._Whole.gradients = lambda *a: os.kill(os.getpid(), 9) if next(steps) == 15 else real(*a)
 frame, _, labels = tiny.planted(40); ppp.NNQPP(**{arguments}, checkpoint=sys.argv[1]).fit(frame, labels)"""
     assert python(code, tmp_path).returncode == -signal.SIGKILL
@@ -245,6 +253,10 @@ frame, _, labels = tiny.planted(100); folder = sys.argv[1]
 fitted = ppp.VAP3.paper({model!r}, **{arguments}).fit(frame, labels); fitted.save(folder + "/saved")
 rows, real = [], i.run_rows
 i.run_rows = lambda e, r, t: rows.append(len(r.lengths)) or real(e, r, t)
+from pyterrier_ppp.core.processes import together
+with together(): fitted.predict(frame)
+i.run_rows = real
+if os.environ["RANK"] == "0": fitted.predict(frame); fitted.save(folder + "/saved")  # and waits for no other
 json.dump([fitted.predict(frame).tolist(), sum(rows)], open(folder + "/" + os.environ["RANK"], "w"))"""
     (first, first_rows), (second, second_rows) = in_two_processes(code, tmp_path)
     frame, _, labels = tiny.planted(100)

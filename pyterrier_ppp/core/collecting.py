@@ -7,8 +7,11 @@ import pandas as pd
 import pyterrier as pt
 from ir_measures import Measure
 
-from .documents import load_text
-from .frames import SCORE_DEPTH, Queries, object_array, with_column
+from .documents import texts_of
+from .frames import object_array, with_column
+from .progress import progress
+from .queries import Queries
+from .ranking import SCORE_DEPTH
 from .targets import DEFAULT_MEASURE, checked_truth, true_values
 
 
@@ -21,29 +24,41 @@ def collect(
     depth: int = 5,
     text: Any = None,
     chunk_size: int = 1000,
-    verbose: bool = False,
+    verbose: bool | None = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Retrieve, label and reduce ``chunk_size`` topics at a time. Returns a frame and labels for ``fit``.
+    """Retrieve for many topics, label each ranking, and keep only its top.
 
-    The frame keeps each judged query's top ``depth`` rows, with their text from ``text`` if that is given, and its top
-    100 scores in the column ``qscores``. The labels are ``measure`` on the whole ranking.
+    Args:
+        retriever: Takes topics and gives results.
+        topics: The queries. Those that are not judged are left out.
+        qrels: Their judgments.
+        measure: The measure that becomes the label. It is computed on the whole ranking.
+        depth: The rows that are kept for each query. A predictor that reads more documents refuses the frame.
+        text: An index, a data set or a transformer from which to load the text of those rows.
+        chunk_size: The topics that are retrieved at once.
+        verbose: Whether to show progress. By default it is shown on a terminal.
+
+    Returns:
+        A frame and labels for ``fit``. The frame has each query's top 100 scores in the column ``qscores``, and the
+        length of its whole list in ``qretrieved``.
     """
-    truth = checked_truth(qrels)
-    rows_of, asked = truth.groupby("qid").indices, Queries(topics)
+    asked = Queries(topics)
+    truth = checked_truth(qrels, asked)
+    rows_of = truth.groupby("qid").indices
     topics = asked.subset(np.array([qid in rows_of for qid in asked.keys], dtype=bool)).frame
-    frames, labels = [], []
-    for start in pt.tqdm(range(0, len(topics), chunk_size), desc="collecting", disable=not verbose):
+    frames, labels, starts = [], [], range(0, len(topics), chunk_size)
+    for start in progress(starts, "retrieving", len(starts), verbose):
         queries = Queries(retriever(topics.iloc[start : start + chunk_size]))
         if not len(queries):
             continue
         judged = truth.iloc[np.concatenate([rows_of[qid] for qid in queries.keys])]
         labels.append(true_values(queries, judged, measure))
-        rows = np.concatenate(queries.top_rows(depth))
-        top = queries.frame.iloc[rows]
+        rows, sizes = queries.ranking.top(depth)
+        top = with_column(queries.frame.iloc[rows], "qretrieved", queries.sizes.repeat(sizes))
         if "score" in top:
             scores = object_array([row[np.isfinite(row)] for row in queries.scores(SCORE_DEPTH)])
-            top = with_column(top, "qscores", scores[queries.codes[rows]])
-        frames.append(top if text is None else load_text(top, text))
+            top = with_column(top, "qscores", scores.repeat(sizes))
+        frames.append(top if text is None else with_column(top, "text", texts_of(queries, rows, text)))
     if not frames:
         raise ValueError("No topic is both judged and retrieves something. Check that the topics and qrels share qids.")
     return pd.concat(frames, ignore_index=True), pd.concat(labels).reset_index()

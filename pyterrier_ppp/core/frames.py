@@ -1,17 +1,17 @@
-"""A checked, query-by-query view of a PyTerrier frame."""
+"""Helpers for PyTerrier's frames, and the grouping of their rows by query."""
 
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-MAX_CHARACTERS = 100_000
-MAX_VARIATIONS = 100
-#: The scores that NNQPP reads, and the least depth to which lists are checked for repeated documents.
-SCORE_DEPTH = 100
+#: A frame, or its rows as dicts.
+Table: TypeAlias = pd.DataFrame | Iterable[Mapping[str, Any]]
+MAX_CHARACTERS = 10_000_000
+#: From this many rows on, comparing an Arrow column with itself is quicker than making a Python string of each cell.
+_MANY_ROWS = 2000
 
 
 def id_strings(ids: Iterable[Any]) -> list[str]:
@@ -26,14 +26,13 @@ def same_text(text: str) -> str:
 
 
 def checked_texts(values: Iterable[Any], qids: Iterable[Any], column: str) -> list[str]:
-    """Refuse what is not text, and cut what is past the limit."""
+    """The values as a list. What is not text, or is past the limit, is refused."""
     texts = list(values)
     for text, qid in zip(texts, qids, strict=True):
         if not isinstance(text, str):
             raise ValueError(f"Column {column!r} of query {qid!r} holds {text!r:.40}, not text. Fill or drop that row.")
-    if max(map(len, texts), default=0) > MAX_CHARACTERS:
-        warnings.warn(f"Text in column {column!r} was cut to {MAX_CHARACTERS:,} characters.", stacklevel=2)
-        texts = [text[:MAX_CHARACTERS] for text in texts]
+        if len(text) > MAX_CHARACTERS:
+            raise ValueError(f"Column {column!r} of query {qid!r} is past the limit of {MAX_CHARACTERS:,} characters.")
     return texts
 
 
@@ -56,9 +55,15 @@ def with_column(frame: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
     return result
 
 
+def regroup(flat: Sequence[Any] | np.ndarray, sizes: Iterable[int]) -> list[Any]:
+    """Cut a flat sequence into consecutive pieces."""
+    ends = np.cumsum(list(sizes)).tolist()
+    return [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
 def _runs(column: pd.Series) -> np.ndarray:
     """Where each run of equal values starts. Missing values may each be a run."""
-    if len(column) > 2000 and getattr(column.dtype, "storage", None) == "pyarrow":  # spares making every string
+    if len(column) > _MANY_ROWS and getattr(column.dtype, "storage", None) == "pyarrow":
         changes = pd.array(column.array[1:] != column.array[:-1], "boolean").to_numpy(bool, na_value=True)
     else:
         values = np.asarray(column)
@@ -69,14 +74,11 @@ def _runs(column: pd.Series) -> np.ndarray:
     return np.flatnonzero(np.r_[len(column) > 0, changes])
 
 
-class Queries:
-    """The queries of a query frame or a result frame, in order of first appearance.
-
-    Each part of the view is computed and checked when it is first read.
-    """
+class Grouped:
+    """The rows of a frame, grouped by qid in order of first appearance."""
 
     def __init__(self, frame: pd.DataFrame) -> None:
-        self.frame, self._distinct_to = frame, 0
+        self.frame = frame
         column = frame["qid"]
         # A query's rows nearly always stand together, so only the first of each run is hashed.
         starts = _runs(column)
@@ -88,7 +90,7 @@ class Queries:
         run_sizes = np.diff(np.r_[starts, len(column)])
         #: The qids as text, for joining.
         self.keys = pd.Index(list(keys), dtype=object, name="qid")
-        #: Rows a query, and where they begin once the rows are grouped by query.
+        #: The number of rows of each query, and where its rows would begin if they were sorted by query.
         self.sizes = np.bincount(run_codes, run_sizes, len(keys)).astype(np.intp)
         self.starts = np.cumsum(self.sizes) - self.sizes
         self._run_starts, self._run_codes, self._run_sizes = starts, run_codes, run_sizes
@@ -102,8 +104,20 @@ class Queries:
         firsts = self._run_starts[np.unique(self._run_codes, return_index=True)[1]]
         return pd.Index(self.frame["qid"].iloc[firsts], name="qid")
 
+    @property
+    def rows_stand_together(self) -> bool:
+        """Whether each query's rows follow one another in the frame."""
+        return len(self._run_codes) == len(self)
+
     def broadcast(self, values: np.ndarray) -> np.ndarray:
-        """One value a query, repeated for each row of the frame."""
+        """Repeat each query's value for all of its rows.
+
+        Args:
+            values: One value a query.
+
+        Returns:
+            One value for each row of the frame.
+        """
         return np.repeat(values[self._run_codes], self._run_sizes)
 
     @cached_property
@@ -111,12 +125,9 @@ class Queries:
         """The position of each row's query."""
         return self.broadcast(np.arange(len(self)))
 
-    def subset(self, keep: np.ndarray) -> "Queries":
-        """The queries where the mask ``keep`` is true."""
-        return self if keep.all() else Queries(self.frame[self.broadcast(keep)])
-
     def _first_among(self, column: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each query's first value in these rows, or None; then the rows' values and their queries, without gaps."""
+        """Look at some rows of a column. Returns each query's first value there (or None), all the values that are
+        not missing, and the position of the query that each of those belongs to."""
         cells = self.frame[column].array.take(rows)
         filled = np.asarray(pd.notna(cells))
         values = np.asarray(cells, dtype=object)[filled]
@@ -126,12 +137,26 @@ class Queries:
         return first, values, codes
 
     def first(self, column: str) -> np.ndarray:
-        """Each query's first value in a query-level column, or None. Sums of retrievers leave gaps."""
+        """Read a query-level column. Missing values, which a sum of retrievers leaves, are skipped.
+
+        Args:
+            column: The column's name.
+
+        Returns:
+            Each query's first value, or None if it has none.
+        """
         first = self._first_among(column, self._run_starts)[0]
         return self._first_among(column, np.arange(len(self.frame)))[0] if pd.isna(first).any() else first
 
     def constant(self, column: str) -> np.ndarray:
-        """Like ``first``, but a query may not have two different values."""
+        """Read a query-level column, and refuse a query that has two different values in it.
+
+        Args:
+            column: The column's name.
+
+        Returns:
+            Each query's value, or None if it has none.
+        """
         first, values, codes = self._first_among(column, np.union1d(self._run_starts, _runs(self.frame[column])))
         if len(clashes := codes[values != first[codes]]):
             raise ValueError(
@@ -140,49 +165,15 @@ class Queries:
             )
         return first
 
-    @cached_property
-    def text(self) -> list[str]:
-        return checked_texts(self.constant("query"), self.keys, "query")
-
-    @cached_property
-    def variations(self) -> list[list[str]]:
-        """Each query's variations. Blank ones are dropped."""
-        if "qvariations" not in self.frame:
-            return [[] for _ in self.keys]
-        lists = [text_list(cell) for cell in self.first("qvariations")]
-        owners = []
-        for qid, texts in zip(self.keys, lists, strict=True):
-            if len(texts) > MAX_VARIATIONS:
-                raise ValueError(f"Query {qid!r} has {len(texts):,} 'qvariations'. Keep at most {MAX_VARIATIONS}.")
-            owners += [qid] * len(texts)
-        flat = iter(checked_texts((text for texts in lists for text in texts), owners, "qvariations"))
-        return [[text for _ in texts if (text := next(flat)).strip()] for texts in lists]
-
-    def topics(self) -> pd.DataFrame:
-        """One row a query, with the query-level columns."""
-        columns = [name for name in self.frame.columns if str(name).startswith("q") and name != "qid"]
-        return pd.DataFrame({"qid": self.qids, **{name: self.first(name) for name in columns}}).infer_objects()
-
-    def phrasings(self) -> pd.DataFrame:
-        """One row for each query and each of its variations, with the rest of them as its ``qvariations``.
-
-        ``qsource`` is the position of the query. A variation's qid is its query's, with "#" and a number.
-        """
-        lists = [list(dict.fromkeys([text, *others])) for text, others in zip(self.text, self.variations, strict=True)]
-        source = np.repeat(np.arange(len(self)), [len(texts) for texts in lists])
-        table = self.topics().iloc[source].reset_index(drop=True)
-        places = [(qid, i, texts) for qid, texts in zip(self.keys, lists, strict=True) for i in range(len(texts))]
-        own = pd.Series(self.keys[source])
-        return table.assign(
-            qid=[f"{qid}#{i}" if i else qid for qid, i, _ in places],
-            query=[texts[i] for _, i, texts in places],
-            qvariations=object_array([texts[:i] + texts[i + 1 :] for _, i, texts in places]),
-            qgroup=table["qgroup"].where(table["qgroup"].notna(), own) if "qgroup" in table else own,
-            qsource=source,
-        )
-
     def numbers(self, column: str) -> np.ndarray:
-        """A column as finite floats, one a row."""
+        """Read a numeric column, and refuse what is not a finite number.
+
+        Args:
+            column: The column's name.
+
+        Returns:
+            One float for each row of the frame.
+        """
         series = self.frame[column]
         if series.dtype != np.float64:
             series = pd.to_numeric(series, errors="coerce").astype(np.float64)
@@ -196,85 +187,15 @@ class Queries:
         return values
 
     def predictions(self, column: str) -> pd.Series:
-        """A column of predictions, one a query, by qid as text. Rows that a later stage added may lack it."""
+        """Read the column that a predictor added. Rows that a later stage added may lack a value.
+
+        Args:
+            column: The column's name.
+
+        Returns:
+            One prediction a query, indexed by qid as text.
+        """
         if column not in self.frame:
             raise ValueError(f"The frame has no column {column!r}. Put a predictor in front, or name its column.")
-        single = Queries(pd.DataFrame({"qid": self.keys, column: self.constant(column)}))
+        single = Grouped(pd.DataFrame({"qid": self.keys, column: self.constant(column)}))
         return pd.Series(single.numbers(column), self.keys, name=column)
-
-    @cached_property
-    def _ranking(self) -> tuple[np.ndarray | None, np.ndarray]:
-        """The row order that groups by query and puts the best first (None if they stand so), and the sorted merit."""
-        merit = self.numbers("score") if "score" in self.frame else -self.numbers("rank")
-        if len(self._run_codes) == len(self):
-            rises = merit[1:] > merit[:-1]
-            rises[self.starts[1:] - 1] = False
-            if not rises.any():
-                return None, merit
-        order = np.argsort(-merit)
-        order = order[np.argsort(self.codes[order].astype(np.min_scalar_type(len(self))), kind="stable")]
-        return order, merit[order]
-
-    def _refuse_duplicates(self, depth: int) -> None:
-        """In each query's best ``depth`` rows."""
-        if depth <= self._distinct_to:
-            return
-        order, sizes = self._ranking[0], np.minimum(self.sizes, depth)
-        rows = np.arange(sizes.sum()) + np.repeat(self.starts - np.cumsum(sizes) + sizes, sizes)
-        docnos = np.asarray(self.frame["docno"].array.take(rows if order is None else order[rows])).tolist()
-        for qid, listed in zip(self.keys.tolist(), regroup(docnos, sizes), strict=True):
-            if len(set(listed)) < len(listed):
-                raise ValueError(
-                    f"Query {qid!r} has the same 'docno' twice. Keep one row a document: "
-                    "frame.drop_duplicates(['qid', 'docno']), or pt.text.max_passage() for passages."
-                )
-        self._distinct_to = depth
-
-    def scores(self, depth: int) -> np.ndarray:
-        """The best ``depth`` scores of each query, falling. Short lists are padded with NaN."""
-        if "qscores" in self.frame:  # left by collect() in place of the rows that it dropped
-            lists = [np.asarray(scores)[:depth] for scores in self.first("qscores")]
-            sizes, merit = np.array([len(scores) for scores in lists]), np.concatenate(lists, dtype=np.float64)
-            starts = np.cumsum(sizes) - sizes
-        else:
-            self._refuse_duplicates(SCORE_DEPTH)
-            sizes, starts, merit = self.sizes, self.starts, self._ranking[1]
-        if (sizes == sizes[0]).all():
-            return merit.reshape(len(self), -1)[:, :depth]
-        ranks = np.arange(min(depth, sizes.max()))
-        return np.where(ranks < sizes[:, None], merit.take(starts[:, None] + ranks, mode="clip"), np.nan)
-
-    def list_mean(self, absolute: bool = False) -> np.ndarray:
-        """The mean of each query's scores, however many there are."""
-        if "qscores" in self.frame:
-            raise ValueError(
-                "collect() kept only the top of each list, and this predictor needs the whole. Give it results."
-            )
-        merit = self._ranking[1]
-        if absolute and merit[self.starts + self.sizes - 1].min() < 0:
-            merit = np.abs(merit)
-        return np.add.reduceat(merit, self.starts) / self.sizes
-
-    def contenders(self, depth: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that can be among a query's best ``depth``, however ties are broken, and their merit."""
-        self._refuse_duplicates(max(depth, SCORE_DEPTH))
-        order, merit = self._ranking
-        kept = np.flatnonzero(merit >= np.repeat(merit[self.starts + np.minimum(self.sizes, depth) - 1], self.sizes))
-        return kept if order is None else order[kept], merit[kept]
-
-    def top_rows(self, depth: int) -> list[np.ndarray]:
-        """The positions of each query's best rows. Ties go to the greater docno, as in trec_eval."""
-        rows, merit = self.contenders(depth)
-        keys = list(zip(merit.tolist(), id_strings(self.frame["docno"].array.take(rows)), strict=True))
-        spans = regroup(range(len(rows)), np.bincount(self.codes[rows]))
-        return [rows[sorted(span, key=keys.__getitem__, reverse=True)[:depth]] for span in spans]
-
-    def top_docnos(self, depth: int) -> list[list[str]]:
-        tops = self.top_rows(depth)
-        return regroup(id_strings(self.frame["docno"].array[np.concatenate(tops)]), map(len, tops))
-
-
-def regroup(flat: Sequence[Any] | np.ndarray, sizes: Iterable[int]) -> list[Any]:
-    """Cut a flat sequence into consecutive pieces."""
-    ends = np.cumsum(list(sizes)).tolist()
-    return [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]

@@ -1,25 +1,50 @@
-"""Sharing work among the processes that ``torchrun`` or ``accelerate launch`` starts. Each runs the same program."""
+"""Sharing a fit among the processes that ``torchrun`` or ``accelerate launch`` starts. Each runs the same program.
+
+Processes wait for one another only inside ``together``, which ``fit`` enters. Any other call can be made by one alone.
+"""
 
 import atexit
+import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, ParamSpec
 
 P = ParamSpec("P")
+_together = ContextVar("together", default=False)
+
+
+def local_rank() -> int | None:
+    """This process's number on its machine, or None if no launcher started it as one of several."""
+    launched = int(os.environ.get("WORLD_SIZE", "1")) > 1 and "LOCAL_RANK" in os.environ
+    return int(os.environ["LOCAL_RANK"]) if launched else None
+
+
+def is_first() -> bool:
+    return not local_rank()
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """A stretch of the program that every process runs."""
+    token = _together.set(True)
+    try:
+        yield
+    finally:
+        _together.reset(token)
 
 
 def world() -> tuple[int, int]:
-    """This process's rank, and the number of processes. Alone, it imports no torch."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "LOCAL_RANK" not in os.environ:
+    """This process's rank among those that share the present work, and their number."""
+    if not _together.get() or local_rank() is None:
         return 0, 1
-    state = accelerate_state()
+    state = _process_group()
     return state.process_index, state.num_processes
 
 
 @functools.cache
-def accelerate_state() -> Any:
-    """Accelerate's choice of device and process group."""
+def _process_group() -> Any:
     import torch
     from accelerate import PartialState
 
@@ -39,7 +64,7 @@ def gather(value: Any) -> list[Any]:
 
 
 def once(function: Callable[P, None]) -> Callable[P, None]:
-    """Only the first process runs the function. The others wait for it, and share its failure."""
+    """Only the first process runs the function. The others wait for it, and raise its error if it fails."""
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> None:

@@ -1,45 +1,99 @@
-"""From qrels or labels to one true value a query, and splits that keep related queries together."""
+"""From qrels or labels to one true value a query."""
 
+import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import ir_measures
 import numpy as np
 import pandas as pd
 import pyterrier as pt
 from ir_measures import Measure
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from .frames import Queries, id_strings, same_text
+from .frames import Grouped, id_strings
+from .queries import Queries
+from .ranking import positions
+from .splits import groups
 
+#: Qrels (qid, docno, label), or one label a query: a frame (qid, label) or a Series by qid.
+Truth: TypeAlias = pd.DataFrame | pd.Series
 DEFAULT_MEASURE = ir_measures.nDCG @ 10
+#: TREC's topic files write 051 and MB001 where its qrels write 51 and 1.
+_TOPIC_NUMBER = re.compile(r"(?:MB)?0*(\d+)")
 
 
 def as_measure(measure: Measure | str) -> Measure:
-    return ir_measures.parse_measure(measure) if isinstance(measure, str) else measure
+    """A measure from its name in ir_measures (nDCG@10) or in trec_eval (ndcg_cut_10)."""
+    if not isinstance(measure, str):
+        return measure
+    try:
+        return ir_measures.parse_measure(measure)
+    except (NameError, ValueError):
+        pass
+    try:
+        [found] = ir_measures.parse_trec_measure(measure)
+    except ValueError:
+        raise ValueError(f"{measure!r} is not the name of one measure, such as nDCG@10, map or P_10.") from None
+    return found
 
 
-def checked_truth(truth: pd.DataFrame | pd.Series) -> pd.DataFrame:
-    """Qrels or labels with PyTerrier's column names, text ids, numeric labels and no repeated row."""
+def respellings(qids: Iterable[str], wanted: Iterable[str]) -> dict[str, str]:
+    """For each qid that is the same topic number as one of ``wanted``, but spelt another way: that other spelling."""
+
+    def by_number(unmatched: set[str]) -> dict[str, str]:
+        numbers = {qid: found[1] for qid in unmatched if (found := _TOPIC_NUMBER.fullmatch(qid))}
+        counts = Counter(numbers.values())
+        return {number: qid for qid, number in numbers.items() if counts[number] == 1}
+
+    ours, theirs = set(qids), set(wanted)
+    if ours >= theirs:
+        return {}
+    targets = by_number(theirs - ours)
+    return {qid: targets[number] for number, qid in by_number(ours - theirs).items() if number in targets}
+
+
+def _series_as_frame(labels: pd.Series, queries: Grouped | None) -> pd.DataFrame:
+    """An index of unnamed whole numbers may hold qids or row numbers, and taking one for the other shifts the labels."""
+    index, qids = labels.index, labels.index
+    if queries is not None and index.name is None and pd.api.types.is_integer_dtype(index):
+        holds_qids, holds_rows = set(id_strings(index)) == set(queries.keys), index.equals(queries.frame.index)
+        agree = holds_rows and id_strings(index) == id_strings(queries.frame["qid"])
+        if holds_qids == holds_rows and not agree:
+            raise ValueError(
+                "The index of the labels could be qids or row numbers. Pass a frame with the columns qid and label, "
+                "or name the index if it holds qids: labels.rename_axis('qid')."
+            )
+        qids = queries.frame["qid"].to_numpy() if holds_rows else index
+    return pd.DataFrame({"qid": qids, "label": labels.to_numpy()})
+
+
+def checked_truth(truth: Truth, queries: Grouped | None = None) -> pd.DataFrame:
+    """Qrels or labels with PyTerrier's column names, text ids, numeric labels and no repeated row.
+
+    With ``queries``, the qids are spelt as theirs are.
+    """
     if isinstance(truth, pd.Series):
-        truth = pd.DataFrame({"qid": truth.index, "label": truth.to_numpy()})
+        truth = _series_as_frame(truth, queries)
     if isinstance(truth, pd.DataFrame) and "qid" not in truth:
         truth = pt.model.from_ir_measures(truth)
     if not isinstance(truth, pd.DataFrame) or not {"qid", "label"} <= set(truth.columns):
         raise ValueError("The truth must be a frame of qrels (qid, docno, label) or of one label a query (qid, label).")
-    keys = ["qid", "docno"] if "docno" in truth else ["qid"]
-    labels = Queries(truth).numbers("label")
+    keys, judged = ["qid", "docno"] if "docno" in truth else ["qid"], Grouped(truth)
     table = pd.DataFrame({key: id_strings(truth[key].tolist()) for key in keys}, dtype=object)
-    table = table.assign(label=labels).drop_duplicates()
+    if queries is not None and (spelling := respellings(judged.keys, queries.keys)):
+        table["qid"] = pd.Series([spelling.get(qid, qid) for qid in table["qid"]], dtype=object)
+    table = table.assign(label=judged.numbers("label")).drop_duplicates()
     clashes = table[table.duplicated(keys)]
     if len(clashes):
         raise ValueError(f"Column 'label' has two different values for {clashes[keys].iloc[0].to_dict()}. Keep one.")
     return table
 
 
-def true_values(queries: Queries, truth: pd.DataFrame | pd.Series, measure: Measure | str) -> pd.Series:
+def true_values(queries: Queries, truth: Truth, measure: Measure | str) -> pd.Series:
     """The true value of every judged query, by qid. With qrels, one that retrieved nothing has 0."""
-    table = checked_truth(truth)
+    table = checked_truth(truth, queries)
     if "docno" not in table:
         return table.set_index("qid")["label"]
     frame = queries.frame
@@ -51,30 +105,48 @@ def true_values(queries: Queries, truth: pd.DataFrame | pd.Series, measure: Meas
     if (table["label"] % 1 != 0).any():
         raise ValueError("Column 'label' of qrels must hold whole grades. For one label a query, leave out 'docno'.")
     measure = as_measure(measure)
-    cutoff = None if measure.params.get("judged_only") else measure.params.get("cutoff")
-    rows, merit = queries.contenders(cutoff or len(frame))
-    docnos = id_strings(frame["docno"].array[rows])
-    run = pd.DataFrame({"qid": queries.keys[queries.codes[rows]], "docno": docnos, "score": merit})
     judged = table[table["qid"].isin(queries.keys)].astype({"label": int})
     values = pd.Series(0.0, index=pd.Index(table["qid"].unique(), dtype=object, name="qid"), name="label")
     if len(judged):
+        cutoff = None if measure.params.get("judged_only") else measure.params.get("cutoff")
+        rows, sizes = queries.ranking.top(cutoff or len(frame))
+        # The libraries behind ir_measures break ties in different ways, and some round scores. So they get our order.
+        docnos, scores = id_strings(frame["docno"].array.take(rows)), np.repeat(sizes, sizes) - positions(sizes)
+        run = pd.DataFrame({"qid": queries.keys.repeat(sizes), "docno": docnos, "score": scores.astype(float)})
         metrics = measure.iter_calc(pt.model.to_ir_measures(judged), pt.model.to_ir_measures(run))
         values.update(pd.Series({metric.query_id: metric.value for metric in metrics}, dtype=float))
     return values
 
 
 def true_quality(frame: pd.DataFrame, qrels: pd.DataFrame, measure: Measure | str = DEFAULT_MEASURE) -> pd.Series:
-    """The measure for every judged query, by qid as text. One that retrieved nothing has 0."""
-    return true_values(Queries(frame), qrels, measure)
+    """Compute a measure for each query.
+
+    Args:
+        frame: Results.
+        qrels: Their judgments (qid, docno, label). Qrels that share no query or no document with them are refused.
+        measure: An ir_measures measure, or its name there or in trec_eval.
+
+    Returns:
+        The value for every judged query, indexed by qid as text. One that retrieved nothing has 0.
+
+    Example:
+        >>> results = pd.DataFrame({"qid": "1", "docno": ["a", "b"], "score": [2.0, 1.0]})
+        >>> ppp.true_quality(results, pd.DataFrame({"qid": ["1"], "docno": "b", "label": 1}), "RR").to_dict()
+        {'1': 0.5}
+    """
+    queries = Queries(frame)
+    if len(queries):
+        require_overlap(queries, qrels)
+    return true_values(queries, qrels, measure)
 
 
-def require_overlap(queries: Queries, truth: pd.DataFrame | pd.Series) -> None:
+def require_overlap(queries: Queries, truth: Truth) -> None:
     """Refuse truth that belongs to other queries or to another collection."""
-    table = checked_truth(truth)
+    table = checked_truth(truth, queries)
     if not table["qid"].isin(queries.keys).any():
         raise ValueError(
             f"The truth shares no 'qid' with the frame: it has {list(table['qid'][:2])} and the frame has "
-            f"{list(queries.keys[:2])}. Check that they belong together."
+            f"{list(queries.keys[:2])}. Check that they belong together, and that both spell their qids the same way."
         )
     if "docno" in table and "docno" in queries.frame:
         docnos = id_strings(queries.frame["docno"].unique())
@@ -85,49 +157,51 @@ def require_overlap(queries: Queries, truth: pd.DataFrame | pd.Series) -> None:
             )
 
 
-def groups(queries: Queries) -> np.ndarray:
-    """A group number for each query. A shared ``qgroup`` or a repeated text joins two queries.
-
-    The numbers follow the sorted qids, so that no split depends on the order of the rows.
-    """
-    n = len(queries)
-    place = np.argsort(np.argsort(queries.keys))
-    ties = [place]
-    if "qgroup" in queries.frame:
-        ties.append(pd.factorize(queries.constant("qgroup"))[0])
-    if "query" in queries.frame:
-        ties.append(pd.factorize(np.array([same_text(text) for text in queries.text], dtype=object))[0])
-    ends = np.concatenate([np.where(tie < 0, place, tie + i * n) for i, tie in enumerate(ties)])
-    links = coo_array((np.ones(len(ends)), (np.tile(place, len(ties)), ends)), shape=(len(ends), len(ends)))
-    return connected_components(links, directed=False)[1][place]
-
-
-def assign_folds(group: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """A fold for each query, with whole groups dealt out at random."""
-    distinct, inverse = np.unique(group, return_inverse=True)
-    return np.random.default_rng(seed).permutation(len(distinct))[inverse] % folds
-
-
 @dataclass
 class Labelled:
-    """Judged queries with their true values, and the truth that those came from."""
+    """Judged queries with their true values. A learned predictor's ``learn`` gets two of these.
+
+    Args:
+        queries: The queries.
+        labels: The true value of each, in [0, 1].
+        groups: A number for each. Queries with the same ``qgroup`` or text share one, and belong on one side of a split.
+        truth: The qrels or labels that the true values came from.
+        spare: Whether these are validation queries that ``fit`` split off, so that a final model may learn from them.
+    """
 
     queries: Queries
     labels: np.ndarray
     groups: np.ndarray
     truth: pd.DataFrame
-    #: Validation queries that were split off the training queries, so that a final model may learn from them too.
     spare: bool = False
 
     @classmethod
-    def join(cls, queries: Queries, truth: pd.DataFrame | pd.Series, measure: Measure | str) -> "Labelled":
-        """Unjudged queries are left out."""
+    def join(cls, queries: Queries, truth: Truth, measure: Measure | str) -> "Labelled":
+        """Give queries their true values.
+
+        Args:
+            queries: The queries.
+            truth: Qrels, or one label a query.
+            measure: What to compute from qrels.
+
+        Returns:
+            The queries that are judged.
+        """
+        truth = checked_truth(truth, queries)
         require_overlap(queries, truth)
         values = true_values(queries, truth, measure)
         judged = queries.subset(queries.keys.isin(values.index))
-        return cls(judged, values.loc[judged.keys].to_numpy(float), groups(judged), checked_truth(truth))
+        return cls(judged, values.loc[judged.keys].to_numpy(float), groups(judged), truth)
 
     def subset(self, keep: np.ndarray) -> "Labelled":
+        """Select some of the queries.
+
+        Args:
+            keep: One truth value a query.
+
+        Returns:
+            Those queries, with their true values.
+        """
         return Labelled(self.queries.subset(keep), self.labels[keep], self.groups[keep], self.truth)
 
     def __len__(self) -> int:

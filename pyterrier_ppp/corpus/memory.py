@@ -1,4 +1,4 @@
-"""Corpus statistics: the protocol, and a source that needs no Java."""
+"""Corpus statistics that need no Java."""
 
 import re
 import unicodedata
@@ -6,49 +6,24 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Self
 
 import numpy as np
 import Stemmer
 from scipy.sparse import csr_array
 
+from ..core.documents import joined, named_columns, text_columns
 from ..core.frames import id_strings
-from ..storage.saving import Saveable
+from ..core.saveable import Saveable
+from .protocol import Corpus, unknown_document
 
 
-@runtime_checkable
-class Corpus(Protocol):
-    """Terms and documents are numbered from 0."""
-
-    num_documents: int
-    num_tokens: int
-
-    def terms(self, text: str) -> np.ndarray:
-        """The terms of a text after the corpus's own analysis, with repeats, without unknown ones."""
-
-    def frequencies(self, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The document frequency and the collection frequency of each term."""
-
-    def postings(self, term: int) -> tuple[np.ndarray, np.ndarray]:
-        """The documents that hold a term, and how often."""
-
-    def vectors(self, docnos: Sequence[str]) -> csr_array:
-        """Term counts, one row a document."""
-
-    def lengths(self, documents: np.ndarray) -> np.ndarray: ...
-
-    def docnos(self, documents: np.ndarray) -> list[str]: ...
-
-
-def unknown_document(docno: str) -> ValueError:
-    return ValueError(f"The 'docno' {docno!r} is not in the corpus. Use the corpus that the results came from.")
-
-
-class MemoryCorpus(Saveable):
-    """Statistics of ``documents`` (dicts with docno and text), held in memory at about 16 bytes a posting.
+class MemoryCorpus(Saveable, Corpus):
+    """Statistics of some documents, held in memory at about 16 bytes a posting.
 
     Args:
-        fields: The text fields to read.
+        documents: A frame or dicts, with a docno and text.
+        fields: The text fields to read. By default they are the title, if there is one, and the text.
         stopwords: Words to drop. The default is scikit-learn's English list.
         stemmer: A PyStemmer algorithm, or None.
         pattern: What a word is, in lower-cased text.
@@ -57,7 +32,7 @@ class MemoryCorpus(Saveable):
     def __init__(
         self,
         documents: Iterable[Mapping[str, Any]],
-        fields: str | Sequence[str] = "text",
+        fields: str | Sequence[str] | None = None,
         *,
         stopwords: Iterable[str] | None = None,
         stemmer: str | None = "porter",
@@ -73,12 +48,12 @@ class MemoryCorpus(Saveable):
         known: dict[str, int] = dict.fromkeys(self.stopwords, -1)
         terms, counts, ends = array("i"), array("i"), [0]
         for document in documents.to_dict("records") if hasattr(documents, "to_dict") else documents:
-            texts: list[Any] = [document.get(field) for field in ([fields] if isinstance(fields, str) else fields)]
-            if not all(isinstance(text, str) for text in texts):
+            names = named_columns(fields) or text_columns(document) or ["text"]
+            if not isinstance(text := joined([document.get(name) for name in names]), str):
                 raise ValueError(
-                    f"Document {document.get('docno')!r} has no text in {fields!r}. Name its fields with fields=."
+                    f"Document {document.get('docno')!r} has no text in {names!r}. Name its fields with fields=."
                 )
-            words = self._words(" ".join(texts))
+            words = self._words(text)
             new = sorted(set(words).difference(known))
             for word, stem in zip(new, self._stems(new), strict=True):
                 known[word] = self.vocabulary.setdefault(stem, len(self.vocabulary))
@@ -136,7 +111,7 @@ class MemoryCorpus(Saveable):
         return [self.names[i] for i in documents]
 
     def __repr__(self) -> str:
-        return f"MemoryCorpus({self.num_documents:,} documents)"
+        return f"MemoryCorpus({self.num_documents:,} documents, {self.num_tokens:,} tokens)"
 
     def _state(self) -> dict[str, Any]:
         return {

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from scipy.special import softmax
 
-from ..core.frames import Queries
-from .memory import Corpus
+from ..core.queries import Queries
+from .protocol import Corpus
 from .retrieval import background, likelihood
 
 

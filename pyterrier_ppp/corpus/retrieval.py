@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.base import Stage, at_least
-from ..core.frames import Queries
-from .memory import Corpus
+from ..core.arguments import at_least
+from ..core.stage import Stage
+from .protocol import Corpus
 from .terrier import as_corpus
 
 
 def background(corpus: Corpus, terms: np.ndarray) -> np.ndarray:
-    """P(w|C)."""
+    """Each term's probability in the whole corpus, P(w|C)."""
     return corpus.frequencies(terms)[1] / corpus.num_tokens
 
 
@@ -42,15 +42,28 @@ def search(
 
 @dataclass(eq=False, repr=False)
 class QueryLikelihood(Stage):
-    """A small retriever that needs no index files. Its scores are on the scale of ``corpus_score="ql"``."""
+    """A small retriever that needs no index files. Its scores are on the scale of ``corpus_score="ql"``.
+
+    Args:
+        corpus: A ``MemoryCorpus`` or a Terrier index.
+        num_results: The most documents a query.
+        mu: The Dirichlet smoothing.
+    """
 
     corpus: Any
     num_results: int = at_least(1, 1000)
     mu: float = 1000.0
 
     def transform(self, inp: pd.DataFrame) -> pd.DataFrame:
-        self._validate(inp)
-        queries, corpus = Queries(inp), as_corpus(self.corpus)
+        """Retrieve.
+
+        Args:
+            inp: Queries.
+
+        Returns:
+            Their results, with docno, score and rank.
+        """
+        queries, corpus = self._queries(inp), as_corpus(self.corpus)
         found = [
             search(corpus, *np.unique(corpus.terms(q), return_counts=True), self.num_results, self.mu)
             for q in queries.text

@@ -11,16 +11,22 @@ import numpy as np
 import pyterrier as pt
 from scipy.sparse import csr_array
 
-from .memory import Corpus, unknown_document
+from .protocol import Corpus, unknown_document
 
+#: The documents whose vectors are kept in memory, and the terms whose postings are.
+_KEPT_DOCUMENTS, _KEPT_TERMS = 20_000, 256
 _ADAPTERS: weakref.WeakKeyDictionary[Any, "TerrierCorpus"] = weakref.WeakKeyDictionary()
 
 
-class TerrierCorpus:
+class TerrierCorpus(Corpus):
     """A Terrier index, with its own stop list and stemmer. Feedback predictors need its direct index.
 
-    An index does not record its tokeniser. By default a word is read as Terrier's UTF tokeniser reads it if the index
-    has that term, and else as the English one does. Name any other with ``tokeniser=``, as when indexing.
+    A predictor wraps an index in this class by itself, so it is needed only to name a tokeniser.
+
+    Args:
+        index: The index, or its path.
+        tokeniser: The tokeniser that it was built with, which an index does not record. By default a word is read as
+            Terrier's UTF tokeniser reads it if the index has that term, and else as the English one does.
     """
 
     def __init__(self, index: Any, tokeniser: str | None = None) -> None:
@@ -41,7 +47,7 @@ class TerrierCorpus:
             "termpipelines", "Stopwords,PorterStemmer"
         )
         accessor = pt.java.autoclass("org.terrier.terms.BaseTermPipelineAccessor")
-        # One a stage, as jnius can pass only one name to its constructor.
+        # Each stage gets an accessor of its own, as jnius can pass only one name to its constructor.
         self._stages = [accessor(name) for name in stages.replace(",", " ").split()]
         for stage in self._stages:
             stage.setIndex(index)
@@ -49,8 +55,8 @@ class TerrierCorpus:
         # Every call into Java is slow, so what has been asked once is kept.
         self._frequencies = np.zeros((2, self._num_terms), np.int64)
         self._lengths = np.full(self.num_documents, -1, np.int32)
-        self._vector = functools.lru_cache(20_000)(self._read_vector)
-        self._postings = functools.lru_cache(256)(self._read_postings)
+        self._vector = functools.lru_cache(_KEPT_DOCUMENTS)(self._read_vector)
+        self._postings = functools.lru_cache(_KEPT_TERMS)(self._read_postings)
 
     def _numbers(self, words: list[str]) -> list[int]:
         for stage in self._stages:

@@ -6,12 +6,21 @@ import numpy as np
 import pandas as pd
 import pyterrier as pt
 
-from ..core.base import Predictor, Stage
-from ..core.frames import Queries
+from ..core.predictor import Predictor
+from ..core.stage import Stage
 
 
 def best_variation(predictor: Predictor, frame: pd.DataFrame, retriever: pt.Transformer | None = None) -> pd.DataFrame:
-    """``BestVariation(predictor, retriever)`` applied to ``frame``."""
+    """Choose the best phrasing of each query, as ``BestVariation`` does.
+
+    Args:
+        predictor: Predicts how well each phrasing will do.
+        frame: Queries with ``qvariations``.
+        retriever: Is run on every phrasing, for a predictor that reads results.
+
+    Returns:
+        One row a query, with the best phrasing in ``query`` and the original in ``query_0``.
+    """
     return BestVariation(predictor, retriever).transform(frame)
 
 
@@ -19,19 +28,30 @@ def best_variation(predictor: Predictor, frame: pd.DataFrame, retriever: pt.Tran
 class BestVariation(Stage):
     """Replaces each ``query`` with the one of it and its ``qvariations`` that has the highest prediction.
 
-    The output has one row a query, with the original in ``query_0``. A tie keeps the original. For a predictor that
-    reads results, ``retriever`` is run on every phrasing; if none retrieves anything, the prediction is missing.
+    A tie keeps the original.
+
+    Args:
+        predictor: Predicts how well each phrasing will do.
+        retriever: Is run on every phrasing, for a predictor that reads results. If no phrasing of a query retrieves
+            anything, its prediction is missing.
     """
 
     predictor: Predictor
     retriever: pt.Transformer | None = None
 
-    def _inputs(self) -> list[list[str]]:
+    def input_columns(self) -> list[list[str]]:
         return [["qid", "query", "qvariations"]]
 
     def transform(self, inp: pd.DataFrame) -> pd.DataFrame:
-        self._validate(inp)
-        queries = Queries(inp)
+        """Choose among the phrasings.
+
+        Args:
+            inp: Queries with ``qvariations``.
+
+        Returns:
+            One row a query, with the best phrasing in ``query``, its prediction, and the original in ``query_0``.
+        """
+        queries = self._queries(inp).from_column(self.predictor.query)
         chosen = pt.model.push_queries(queries.topics(), keep_original=True).assign(**{self.predictor.column: 0.0})
         if not len(queries):
             return chosen

@@ -1,21 +1,20 @@
 """Spending a costly pipeline only on the queries that need it."""
 
-import dataclasses
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pyterrier as pt
-from ir_measures import Measure
 
-from ..core.base import Learned, Predictor, Stage, Truth
-from ..core.frames import Queries, id_strings, with_column
-from ..core.targets import true_values
-
-#: From a branch's output and the truth, to its quality in [0, 1] by qid.
-Quality = Callable[[pd.DataFrame, Truth], pd.Series]
+from ..core.frames import with_column
+from ..core.predictor import Learned, Predictor
+from ..core.queries import Queries
+from ..core.stage import Stage
+from ..core.targets import Truth
+from .dispatch import dispatch, merged
+from .gains import Quality, gain_labels
+from .thresholds import budget_threshold
 
 
 @dataclass(eq=False, repr=False)
@@ -26,6 +25,7 @@ class Route(Stage, pt.Estimator):
     the other.
 
     Args:
+        hard: The costly branch.
         easy: The cheap branch. By default the query's rows pass as they are.
         threshold: The fixed threshold. Give this or ``budget``.
         budget: The share of queries that may go to ``hard``. ``fit`` turns it into a threshold.
@@ -34,6 +34,16 @@ class Route(Stage, pt.Estimator):
             ``hard`` helps most have the lowest predictions.
         retriever: Runs first, so that the router takes topics and knows which of them retrieved nothing.
         fallback: Gets those topics, which have no prediction.
+        column: The column that holds the prediction.
+
+    Attributes:
+        predictor_: The fitted copy of ``predictor``, or None if nothing was learned.
+        predictions_: With a budget, the sorted predictions for the queries that ``fit`` saw.
+
+    Example:
+        >>> predicted = pd.DataFrame({"qid": ["a", "b"], "query": ["kite", "owl"], "qpp": [0.9, 0.2]})
+        >>> ppp.Route(hard=pt.apply.qanswer(lambda row: "?"), threshold=0.5)(predicted).qroute.tolist()
+        ['easy', 'hard']
     """
 
     hard: pt.Transformer
@@ -42,7 +52,7 @@ class Route(Stage, pt.Estimator):
     threshold: float | None = None
     budget: float | None = None
     predictor: Predictor | None = None
-    gain: Measure | str | Quality | None = None
+    gain: Quality | None = None
     retriever: pt.Transformer | None = None
     fallback: pt.Transformer | None = None
     column: str = "qpp"
@@ -57,10 +67,10 @@ class Route(Stage, pt.Estimator):
         if (self.fallback is None) != (self.retriever is None):
             raise ValueError("fallback= and retriever= go together: only the retriever's caller sees who got nothing.")
 
-    def _inputs(self) -> list[list[str]]:
+    def input_columns(self) -> list[list[str]]:
         if self.retriever is not None:
             return [["qid", "query"]]
-        return [["qid", self.column]] if self.predictor is None else self.predictor._inputs()
+        return [["qid", self.column]] if self.predictor is None else self.predictor._accepted()
 
     def _remedy(self, missing: list[str]) -> str:
         if self.predictor is not None:
@@ -76,22 +86,6 @@ class Route(Stage, pt.Estimator):
             return queries.predictions(self.column).to_numpy()
         return predictor.predict(queries.frame).to_numpy()
 
-    def _gain_labels(self, frame: pd.DataFrame, truth: Truth) -> pd.Series:
-        def quality(output: pd.DataFrame) -> pd.Series:
-            if isinstance(self.gain, Measure | str):
-                return true_values(Queries(output), truth, self.gain)
-            assert self.gain is not None
-            values = self.gain(output, truth)
-            return pd.Series(values.to_numpy(float), id_strings(values.index))
-
-        if isinstance(self.gain, Measure | str) and not {"docno", "doc_id"} & set(pd.DataFrame(truth).columns):
-            raise ValueError(
-                "The gain in a measure is computed from qrels (qid, docno, label), not from one label a query."
-            )
-        return (
-            (1 - quality(self.hard(frame)) + quality(frame if self.easy is None else self.easy(frame))) / 2
-        ).dropna()
-
     def fit(
         self,
         frame: pd.DataFrame,
@@ -99,7 +93,17 @@ class Route(Stage, pt.Estimator):
         valid: pd.DataFrame | None = None,
         valid_truth: Truth | None = None,
     ) -> Self:
-        """Fit a copy of the predictor, if it learns and there is ``truth``. Then set the budget's threshold."""
+        """Fit a copy of the predictor, if it learns and there is ``truth``. Then set the budget's threshold.
+
+        Args:
+            frame: Typical input.
+            truth: Qrels, or one label a query.
+            valid: Validation queries. If there are any, the budget's threshold is set on them.
+            valid_truth: Their truth. By default ``truth`` serves for both.
+
+        Returns:
+            This router.
+        """
         if self.predictor is None and self.budget is None:
             return self
         frame, valid = self._retrieve(frame), None if valid is None else self._retrieve(valid)
@@ -107,9 +111,11 @@ class Route(Stage, pt.Estimator):
         if isinstance(predictor, Learned) and truth is not None:
             valid_truth = truth if valid_truth is None else valid_truth
             if self.gain is not None:
-                truth = self._gain_labels(frame, truth)
-                valid_truth = None if valid is None else self._gain_labels(valid, valid_truth)
-            predictor = dataclasses.replace(predictor).fit(frame, truth, valid, valid_truth)
+                truth = gain_labels(self.gain, self.hard, self.easy, frame, truth)
+                valid_truth = (
+                    None if valid is None else gain_labels(self.gain, self.hard, self.easy, valid, valid_truth)
+                )
+            predictor = predictor.clone(query=predictor.query or self.query).fit(frame, truth, valid, valid_truth)
         elif self.gain is not None:
             raise ValueError("gain= is learned from the truth. Call fit(frame, qrels).")
         if self.budget is not None:
@@ -127,28 +133,31 @@ class Route(Stage, pt.Estimator):
             raise RuntimeError(
                 "A Route with budget= is not fitted yet. Call fit on typical queries to set its threshold."
             )
-        count = int(self.budget * len(self.predictions_) + 1e-9)
-        if count in (0, len(self.predictions_)):
-            return np.inf if count else -np.inf
-        # Between two predictions, so that rounding cannot move either across it.
-        above = self.predictions_[count]
-        below = self.predictions_[self.predictions_ < above]
-        return float((below[-1] + above) / 2 if len(below) else above)
-
-    def _branch(self, name: str, rows: pd.DataFrame) -> pd.DataFrame:
-        branch = getattr(self, name)
-        return with_column(rows if branch is None else branch(rows), "qroute", name)
+        return budget_threshold(self.predictions_, self.budget)
 
     def transform_inputs(self) -> list[list[str]]:
+        """Tell PyTerrier's inspection what the router and its branches need.
+
+        Returns:
+            Lists of columns, any one of which is enough.
+        """
         if self.retriever is not None:
-            return self._inputs()
+            return self.input_columns()
         needs = [
             pt.inspect.transformer_inputs(b, strict=False) or [[]] for b in (self.easy, self.hard) if b is not None
         ]
         extra = [name for options in needs for name in options[0] if name != self.column]
-        return [list(dict.fromkeys(columns + extra)) for columns in self._inputs()]
+        return [list(dict.fromkeys(columns + extra)) for columns in self.input_columns()]
 
     def transform_outputs(self, input_columns: list[str]) -> list[str]:
+        """Tell PyTerrier's inspection what the router gives.
+
+        Args:
+            input_columns: The columns that reach it.
+
+        Returns:
+            The columns of its output.
+        """
         self._validate(pd.DataFrame(columns=input_columns))
         columns = (
             input_columns if self.retriever is None else pt.inspect.transformer_outputs(self.retriever, input_columns)
@@ -158,6 +167,14 @@ class Route(Stage, pt.Estimator):
         return list(dict.fromkeys([*outputs[0], *outputs[1], "qroute", self.column]))
 
     def transform(self, inp: pd.DataFrame) -> pd.DataFrame:
+        """Route the queries.
+
+        Args:
+            inp: Queries or results.
+
+        Returns:
+            The branches' outputs in the order of the queries, with ``qroute`` and the prediction.
+        """
         if not len(inp):
             try:
                 return pd.DataFrame(columns=self.transform_outputs(list(inp.columns)))
@@ -165,24 +182,14 @@ class Route(Stage, pt.Estimator):
                 return inp.assign(qroute="easy", **{self.column: 0.0})
         if self.gain is not None and not hasattr(self, "predictor_"):
             raise RuntimeError("A Route with gain= is not fitted yet. Call fit(frame, qrels).")
-        queries, outputs = Queries(self._retrieve(inp)), []
+        queries = Queries(self._retrieve(inp))
         asked = queries if self.retriever is None else Queries(inp)
-        predicted = pd.Series(
-            self._predictions(getattr(self, "predictor_", None) or self.predictor, queries), queries.keys
-        )
-        queries = Queries(with_column(queries.frame, self.column, queries.broadcast(predicted.to_numpy())))
-        is_hard = predicted.to_numpy() < self.threshold_
-        for name, other, chosen in (("easy", "hard", ~is_hard), ("hard", "easy", is_hard)):
-            if chosen.any():
-                outputs.append(self._branch(name, queries.subset(chosen).frame))
-                if (lost := chosen & ~queries.keys.isin(Queries(outputs[-1]).keys)).any():
-                    outputs.append(self._branch(other, queries.subset(lost).frame))
-        if (empty := ~asked.keys.isin(queries.keys)).any():
-            outputs.append(self._branch("fallback", asked.subset(empty).frame))
-        routed = Queries(pd.concat([output for output in outputs if len(output)] or outputs, ignore_index=True))
-        result = with_column(routed.frame, self.column, routed.broadcast(predicted.reindex(routed.keys).to_numpy()))
-        order = np.argsort(routed.broadcast(asked.keys.get_indexer(routed.keys)), kind="stable")
-        return result.iloc[order].reset_index(drop=True)
+        values = self._predictions(getattr(self, "predictor_", None) or self.predictor, queries)
+        queries = Queries(with_column(queries.frame, self.column, queries.broadcast(values)))
+        chosen = np.where(values < self.threshold_, "hard", "easy")
+        outputs = dispatch(queries, chosen, {"easy": self.easy, "hard": self.hard})
+        outputs += dispatch(asked, np.where(asked.keys.isin(queries.keys), "", "fallback"), {"fallback": self.fallback})
+        return merged(outputs, asked, pd.Series(values, queries.keys, name=self.column))
 
     def _state(self) -> dict[str, Any]:
         # The fitted copy stands in for the predictor that it was made from.

@@ -6,7 +6,10 @@ import numpy as np
 from scipy.special import ndtr
 from scipy.stats import t as student
 
-_CELLS = 500_000
+#: The weights in one block of resamples, and the fewest resamples in a block.
+_CELLS, _MIN_BLOCK = 500_000, 8
+#: A difference smaller than this is only rounding.
+_ROUNDING = 1e-12
 
 
 def weightings(groups: np.ndarray, resamples: int, seed: int) -> Iterator[np.ndarray]:
@@ -14,7 +17,7 @@ def weightings(groups: np.ndarray, resamples: int, seed: int) -> Iterator[np.nda
     distinct, group = np.unique(groups, return_inverse=True)
     rng, count = np.random.default_rng(seed), len(distinct)
     yield np.ones((len(groups), 1), np.int32)
-    for start in range(0, resamples, step := max(8, _CELLS // len(groups))):
+    for start in range(0, resamples, step := max(_MIN_BLOCK, _CELLS // len(groups))):
         draws = [
             np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(min(step, resamples - start))
         ]
@@ -28,15 +31,18 @@ def interval(values: np.ndarray, confidence: float, groups: int) -> np.ndarray:
 
 
 def p_value(difference: np.ndarray, groups: int) -> float:
-    """Two-sided, for the observed ``difference[0]`` against the spread of the resampled ones."""
+    """The two-sided p-value of the observed ``difference[0]`` against the spread of the resampled ones."""
     error = difference[1:].std() * np.sqrt(groups / (groups - 1))
-    if error < 1e-12:
-        return float(abs(difference[0]) < 1e-12)
+    if error < _ROUNDING:
+        return float(abs(difference[0]) < _ROUNDING)
     return float(2 * student.sf(abs(difference[0]) / error, groups - 1))
 
 
 def corrected(p: np.ndarray, method: str) -> np.ndarray:
-    """For several tests. statsmodels' own Holm runs the garbage collector, which takes longer than a small table."""
+    """The p-values of several tests, corrected together.
+
+    Holm's method is written out, as statsmodels runs the garbage collector for it, which is slower than a whole table.
+    """
     if method == "holm" or not len(p):
         order = np.argsort(p)
         return np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)[np.argsort(order)]

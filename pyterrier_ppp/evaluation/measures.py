@@ -11,14 +11,17 @@ import pandas as pd
 import pyterrier as pt
 from ir_measures import Measure, Metric
 
-from ..core.frames import Queries, id_strings
-from ..core.targets import DEFAULT_MEASURE, as_measure, require_overlap, true_values
+from ..core.arguments import Documented
+from ..core.frames import id_strings
+from ..core.queries import Queries
+from ..core.targets import DEFAULT_MEASURE, as_measure, require_overlap, respellings, true_values
 from .jackknife import pseudo_values
 from .statistics import ranked_lowest, require_varied, unweighted
 
 
 def _in_batches() -> bool:
-    """PyTerrier hands a measure one batch as if it were the whole run, so only its own frames can tell."""
+    """Whether ``pt.Experiment`` has a batch size. It hands a measure one batch as if that were the whole run, so this
+    looks at the variables of the functions that are calling."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         if frame.f_globals.get("__name__", "").startswith("pyterrier._evaluation") and frame.f_locals.get("batch_size"):
@@ -27,8 +30,13 @@ def _in_batches() -> bool:
     return False
 
 
-class PredictionMeasure(Measure):
-    """Compares the predictions in ``column`` with the true values of ``measure``, over all the judged queries."""
+class PredictionMeasure(Measure, Documented):
+    """Compares predictions with the true values, over all the judged queries.
+
+    Args:
+        measure: The measure whose values are the truth.
+        column: The column that holds the predictions.
+    """
 
     QREL_INPUTS = ["query_id", "doc_id", "relevance"]
 
@@ -58,6 +66,15 @@ class PredictionMeasure(Measure):
         return pseudo_values(type(self).__name__.lower(), predicted, true)
 
     def runtime_impl(self, qrels: pd.DataFrame, run: pd.DataFrame) -> Iterator[Metric]:
+        """Compute the measure. ir_measures calls this.
+
+        Args:
+            qrels: The judgments.
+            run: The results, with the predictions.
+
+        Returns:
+            One value for each judged query. Their mean is the statistic.
+        """
         if _in_batches():
             raise ValueError(
                 f"{self} needs all the queries at once, and batch_size= would average it over batches. "
@@ -69,25 +86,37 @@ class PredictionMeasure(Measure):
                 "With save_dir=, pass save_format=pickle: TREC files drop the column."
             )
         queries, truth = Queries(pt.model.from_ir_measures(run)), pt.model.from_ir_measures(qrels)
+        spelling = respellings(id_strings(qrels["query_id"].unique()), queries.keys)
         require_overlap(queries, truth)
         true = true_values(queries, truth, self.measure)
         require_varied(true.to_numpy())
         predicted = ranked_lowest(queries.predictions(self.column).reindex(true.index).to_numpy())
         values = dict(zip(true.index, self._by_query(predicted, true.to_numpy()).tolist(), strict=True))
         qids = qrels["query_id"].unique()
-        return (Metric(qid, self, values[key]) for qid, key in zip(qids, id_strings(qids), strict=True))
+        return (
+            Metric(qid, self, values[spelling.get(key, key)]) for qid, key in zip(qids, id_strings(qids), strict=True)
+        )
 
 
 class Pearson(PredictionMeasure):
-    """Linear correlation. Its per-query values are jackknife pseudo-values."""
+    """The linear correlation of predictions with the truth, for ``pt.Experiment``.
+
+    Its per-query values are jackknife pseudo-values, which make the test against ``baseline=`` valid.
+    """
 
 
 class Kendall(PredictionMeasure):
-    """Kendall's tau-b. Its per-query values are jackknife pseudo-values."""
+    """Kendall's tau-b between predictions and the truth, for ``pt.Experiment``.
+
+    Its per-query values are jackknife pseudo-values, which make the test against ``baseline=`` valid.
+    """
 
 
 class Spearman(PredictionMeasure):
-    """Rank correlation. Its per-query values are jackknife pseudo-values."""
+    """The rank correlation of predictions with the truth, for ``pt.Experiment``.
+
+    Its per-query values are jackknife pseudo-values, which make the test against ``baseline=`` valid.
+    """
 
 
 class sMARE(PredictionMeasure):

@@ -20,11 +20,20 @@ def aligned(**series: pd.Series) -> pd.DataFrame:
 def tradeoff(
     predicted: pd.Series, easy: pd.Series, hard: pd.Series, *, hard_cost: float = 1.0, predictor_cost: float = 0.0
 ) -> pd.DataFrame:
-    """Mean quality when the ``share`` of queries with the lowest predictions takes the hard branch.
+    """Compute the mean quality at every budget, when the queries with the lowest predictions take the hard branch.
 
-    ``easy`` and ``hard`` are each branch's true quality by qid. The costs are per query, beyond the easy branch's.
-    The columns are share, cost (the predictor's included), free_cost (without it), and the quality when the queries
-    are chosen by the predictor, at random and by an oracle. Tied predictions count as taken in random order.
+    Tied predictions count as taken in random order.
+
+    Args:
+        predicted: The predictions, by qid.
+        easy: The true quality of the cheap branch, by qid.
+        hard: That of the costly branch.
+        hard_cost: What the costly branch costs for one query, beyond the cheap one.
+        predictor_cost: What one prediction costs.
+
+    Returns:
+        One row for each ``share`` of queries on the hard branch. ``cost`` includes the predictor's, and ``free_cost``
+        does not. ``predictor``, ``random`` and ``oracle`` are the quality when each of those chooses the queries.
     """
     table = aligned(predicted=predicted, easy=easy, hard=hard)
     gain, share = table["hard"] - table["easy"], np.linspace(0, 1, len(table) + 1)

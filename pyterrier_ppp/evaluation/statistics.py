@@ -9,6 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
+from ..core.predictor import outside_unit_range
+
+#: The bins of equal width over which calibration is measured.
 BINS = 10
 
 
@@ -100,7 +103,7 @@ class Sample:
         return ratio(self._mean(x * y), np.sqrt(self._mean(x * x) * self._mean(y * y)))
 
     def rank_errors(self) -> np.ndarray:
-        """sARE of each query, with average ranks for ties."""
+        """The scaled absolute rank error of each query, with average ranks for ties."""
         return np.abs(self._ranks[0] - self._ranks[1]) / np.maximum(self.weights.sum(0), 1)
 
     def smare(self) -> np.ndarray:
@@ -161,8 +164,13 @@ BINARY: dict[str, Statistic] = {
     "Brier": Sample.brier,
     "ECE": Sample.calibration_error,
 }
-NEED_PROBABILITIES = {"Brier", "ECE"}
+#: These compare a prediction with the true value itself, which means nothing for one on another scale.
+NEED_PROBABILITIES = {"MAE", "Brier", "ECE"}
 NEED_DECISIONS = {"accuracy", "F1", "precision", "recall"}
+
+
+def is_probability(values: np.ndarray) -> bool:
+    return not outside_unit_range(values).any()
 
 
 def unweighted(predicted: np.ndarray, true: np.ndarray) -> Sample:

@@ -1,13 +1,16 @@
 """A resumable search for a learned predictor's arguments, by validation loss."""
 
 import dataclasses
+import hashlib
 import os
 from typing import TypeVar
 
 import pandas as pd
 
-from ..core.base import Learned, Truth
+from ..core.arguments import in_full
 from ..core.extras import require
+from ..core.predictor import Learned
+from ..core.targets import Truth
 from .validation import Grid
 
 L = TypeVar("L", bound=Learned)
@@ -34,10 +37,20 @@ def tune(
     trials: int = 20,
     storage: str | os.PathLike[str] | None = None,
 ) -> L:
-    """A fitted copy of ``predictor`` with the best arguments found, and ``trials_``, the record of the search.
+    """Search for a learned predictor's best arguments by validation loss. It needs the ``tune`` extra.
 
-    ``grid`` defaults to the part of the VAP3 paper's grid that the predictor has. With ``storage``, an SQLite file,
-    a search on the same data goes on where it stopped, until ``trials`` are complete in all.
+    Args:
+        predictor: The predictor. It is not changed.
+        frame: As for ``fit``.
+        truth: As for ``fit``.
+        valid: As for ``fit``.
+        valid_truth: As for ``fit``.
+        grid: The values to try for each argument. By default it is what the predictor has of the VAP3 paper's grid.
+        trials: The settings to try in all.
+        storage: An SQLite file. A search with the same predictor, grid and data goes on there from where it stopped.
+
+    Returns:
+        A fitted copy with the best arguments found. Its ``trials_`` lists each setting that was tried, with its loss.
     """
     optuna = require("optuna", "tune")
     arguments = {field.name for field in dataclasses.fields(predictor)}
@@ -52,7 +65,7 @@ def tune(
     data = [int(pd.util.hash_pandas_object(pd.DataFrame(table).astype(str)).sum()) for table in tables]
     study = optuna.create_study(
         storage=storage and f"sqlite:///{os.fspath(storage)}",
-        study_name=f"{predictor!r} {space} {data}",
+        study_name=hashlib.sha256(f"{in_full(predictor)} {in_full(list(space.items()))} {data}".encode()).hexdigest(),
         load_if_exists=True,
     )
     complete = study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
@@ -64,7 +77,7 @@ def tune(
         return {name: space[name][i] for name, i in zip(space, choice, strict=True)}
 
     def fit(choice: tuple[int, ...]) -> L:
-        return dataclasses.replace(predictor, **setting(choice)).fit(frame, truth, valid, valid_truth)  # type: ignore[arg-type]
+        return predictor.clone(**setting(choice)).fit(frame, truth, valid, valid_truth)
 
     for _ in range(trials - len(complete)):
         trial = study.ask()

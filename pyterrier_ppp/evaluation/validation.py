@@ -1,6 +1,5 @@
 """Cross-validation that refits, keeps groups together and tunes inside each fold."""
 
-import dataclasses
 import itertools
 import time
 from collections.abc import Mapping, Sequence
@@ -10,9 +9,9 @@ import numpy as np
 import pandas as pd
 from ir_measures import Measure
 
-from ..core.base import Learned, Predictor, Truth
-from ..core.frames import Queries
-from ..core.targets import DEFAULT_MEASURE, Labelled, assign_folds
+from ..core.predictor import Learned, Predictor
+from ..core.splits import assign_folds
+from ..core.targets import DEFAULT_MEASURE, Labelled, Truth
 from .statistics import unweighted
 
 Grid = Mapping[str, Sequence[Any]]
@@ -22,7 +21,7 @@ def variants(predictor: Predictor, grid: Grid | None, **fixed: Any) -> list[Any]
     """An unfitted copy for each combination of the grid's values."""
     names = list(grid or {})
     values = itertools.product(*(grid or {}).values())
-    return [dataclasses.replace(predictor, **fixed | dict(zip(names, chosen, strict=True))) for chosen in values]
+    return [predictor.clone(**fixed | dict(zip(names, chosen, strict=True))) for chosen in values]
 
 
 def fold_indices(groups: np.ndarray, folds: int | None, repeats: int, seed: int) -> list[tuple[int, np.ndarray]]:
@@ -80,13 +79,23 @@ def cross_validate(
     grid: Grid | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """A held-out prediction for each judged query in each repeat: qid, repeat, fold, qpp, label, threshold, seconds.
+    """Predict each judged query with a predictor that has not learned from it.
 
-    Copies of a learned predictor are fitted. Of ``grid``'s settings, each fold takes the one with the lowest validation
-    loss, or for an unsupervised predictor the best Kendall on the training folds.
+    Args:
+        predictor: Copies of it are fitted, if it learns.
+        frame: Queries or results.
+        truth: Qrels, or one label a query.
+        measure: What to compute from qrels. By default it is the predictor's own.
+        folds: The number of folds. Each ``qgroup`` and each repeated text stays in one.
+        repeats: How often to cross-validate, each time with other folds.
+        grid: Values of arguments to choose among. Each fold takes the setting with the lowest validation loss, or for
+            an unsupervised predictor the best Kendall on the training folds.
+        seed: Fixes the folds.
+
+    Returns:
+        A row for each query in each repeat: qid, repeat, fold, qpp, label, threshold, and the seconds that it took.
     """
     measure = measure or getattr(predictor, "measure", DEFAULT_MEASURE)
-    predictor._validate(frame)
     return held_out_predictions(
-        predictor, Labelled.join(Queries(frame), truth, measure), measure, folds, repeats, grid, seed
+        predictor, Labelled.join(predictor._queries(frame), truth, measure), measure, folds, repeats, grid, seed
     )

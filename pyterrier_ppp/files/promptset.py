@@ -1,14 +1,14 @@
 """The files of PromptSET, and the VAP3 authors' copies of them."""
 
 import json
-import os
 from typing import Any
 
 import pandas as pd
-import pyterrier as pt
 
 from ..core.frames import id_strings, text_list
-from .parsing import FilePath, naming, parse_records, read_text, typed
+from .columns import typed
+from .tables import parse_records
+from .text import FilePath, naming, read_text
 
 
 def _prompt_frame(families: dict[str, list[dict[str, Any]]]) -> pd.DataFrame:
@@ -36,7 +36,14 @@ def _prompt_frame(families: dict[str, list[dict[str, Any]]]) -> pd.DataFrame:
 
 
 def read_promptset(path: FilePath) -> pd.DataFrame:
-    """PromptSET's JSON Lines: one row a prompt or variation, with qgroup, qvariations, qoriginal and label."""
+    """Read PromptSET's JSON Lines.
+
+    Args:
+        path: The file.
+
+    Returns:
+        One row for each prompt and each variation, with qgroup, qvariations, qoriginal, gold_answer and label.
+    """
     with naming(path):
         families: dict[str, list[dict[str, Any]]] = {}
         for record in parse_records(read_text(path)):
@@ -52,9 +59,16 @@ def read_promptset(path: FilePath) -> pd.DataFrame:
 
 
 def read_vap3(path: FilePath) -> pd.DataFrame:
-    """The VAP3 authors' JSON, in the same form as ``read_promptset``. It may be one line of any length."""
-    with naming(path), pt.io.autoopen(os.fspath(path), "rt", encoding="utf-8-sig") as file:
-        entries = json.load(file)
+    """Read the VAP3 authors' JSON copies of PromptSET.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The same as ``read_promptset``.
+    """
+    with naming(path):
+        entries = json.loads(read_text(path))
         if not isinstance(entries, dict) or not all(isinstance(e, dict) and "main" in e for e in entries.values()):
             raise ValueError("It must be one JSON object whose values each have 'main' and 'variation'.")
         return _prompt_frame({key: [entry["main"], *entry.get("variation", [])] for key, entry in entries.items()})

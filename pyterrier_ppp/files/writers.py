@@ -43,8 +43,8 @@ def render(table: pd.DataFrame, form: str) -> str:
 
 def write(table: pd.DataFrame, path: str | None, form: str | None) -> None:
     """To standard output, or to a file, whole or not at all. The file's suffix gives the default format."""
-    suffix = Path((path or "").lower().removesuffix(".gz")).suffix[1:].replace("tex", "latex")
-    text = render(table, form or (suffix if suffix in FORMATS else "table"))
+    suffix = Path((path or "").lower().removesuffix(".gz")).suffix[1:]
+    text = render(table, form or (suffix if suffix in FORMATS else "latex" if suffix == "tex" else "table"))
     if path is None:
         sys.stdout.write(text)
         return

@@ -4,20 +4,29 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
+from ..core.predictor import PROBABILITY_MARGIN
+
+#: The slope and intercept of the line that leaves log odds as they are.
+NO_CHANGE = [1.0, 0.0]
+#: The slope stays positive, so that calibration never reverses the order of the predictions.
+_MIN_SLOPE = 0.05
+#: The pull towards no change. It weighs about as much as a dozen labels.
+_PULL = 2.0
+
 
 def log_odds(probability: np.ndarray) -> np.ndarray:
-    return logit(np.clip(probability, 1e-7, 1 - 1e-7))
+    return logit(np.clip(probability, PROBABILITY_MARGIN, 1 - PROBABILITY_MARGIN))
 
 
-def fit_platt(probability: np.ndarray, labels: np.ndarray, pull: float = 2.0) -> list[float]:
+def fit_platt(probability: np.ndarray, labels: np.ndarray, pull: float = _PULL) -> list[float]:
     """A slope and an intercept on the log odds. The pull towards no change keeps a small sample from doing harm."""
     z = log_odds(probability)
 
     def loss(line: np.ndarray) -> float:
         adjusted = line[0] * z + line[1]
-        return float(np.logaddexp(0, adjusted).sum() - labels @ adjusted + pull * ((line - [1, 0]) ** 2).sum())
+        return float(np.logaddexp(0, adjusted).sum() - labels @ adjusted + pull * ((line - NO_CHANGE) ** 2).sum())
 
-    return minimize(loss, [1.0, 0.0], bounds=[(0.05, None), (None, None)]).x.tolist()
+    return minimize(loss, NO_CHANGE, bounds=[(_MIN_SLOPE, None), (None, None)]).x.tolist()
 
 
 def apply_platt(probability: np.ndarray, line: list[float]) -> np.ndarray:

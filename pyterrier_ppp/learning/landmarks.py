@@ -1,10 +1,11 @@
 """Features on which a linear model acts as a Gaussian process (the Nyström method)."""
 
+import warnings
 from collections.abc import Sequence
 
-import faiss
 import numpy as np
 import torch
+from scipy.cluster.vq import kmeans2
 from torch import nn
 
 from .linear import moments, standardise
@@ -13,6 +14,7 @@ from .linear import moments, standardise
 SHARPNESS = 0.5
 #: Added to the kernel's eigenvalues, so that landmarks that nearly coincide do not magnify rounding.
 _JITTER = 1e-3
+_CLUSTERING_ROUNDS = 5
 
 
 class Landmarks(nn.Module):
@@ -32,9 +34,11 @@ class Landmarks(nn.Module):
         varies, widths = table.std(0) > self.scale / 2, [width for width, _ in parts]
         for weight, counted, (_, share) in zip(self.weight.split(widths), varies.split(widths), parts, strict=True):
             weight.fill_(np.sqrt(share / max(1, int(counted.sum()))))
-        clusters = faiss.Kmeans(table.shape[1], len(self.points), niter=5, seed=seed % 2**31, min_points_per_centroid=1)
-        clusters.train(self._scaled(table).numpy())
-        self.points.copy_(torch.from_numpy(clusters.centroids))
+        points, count = self._scaled(table).numpy(), len(self.points)
+        start = points[np.random.default_rng(seed).permutation(len(points))[:count]]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "One of the clusters is empty")  # it keeps its centre, which does no harm
+            self.points.copy_(torch.from_numpy(kmeans2(points, start, _CLUSTERING_ROUNDS, minit="matrix")[0]))
         self.norms.copy_(self.points.square().sum(1))
         values, vectors = torch.linalg.eigh(self._kernel(self.points).double())
         self.basis.copy_(vectors * (values.clamp(min=0) + _JITTER).rsqrt() @ vectors.T)

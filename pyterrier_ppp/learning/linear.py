@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import solve
 from scipy.special import expit
 
-from ..core.targets import assign_folds
-from ..storage.saving import Saveable
+from ..core.saveable import Saveable
+from ..core.splits import assign_folds
 
 #: Standardised features are cut here, so that an input unlike any in training has a bounded effect.
 CLIP = 4.0
@@ -17,17 +17,27 @@ FOLDS = 5
 VARIANCES = (1e-5, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 #: More queries than this do not improve a few hundred weights, so a sample is taken.
 MAX_QUERIES = 50_000
+#: A feature whose deviation is below the first counts as constant, and is divided by the second.
+_CONSTANT, _HUGE_SCALE = 1e-5, 1e9
+#: The penalty on the intercept, which only keeps it finite.
+_INTERCEPT_PENALTY = 1e-3
+#: The labels' variance is taken to be at least this, so that a penalty never vanishes.
+_MIN_LABEL_VARIANCE = 0.01
+#: Newton's method stops after this many steps, or when the loss of a query can fall by less than this.
+_MAX_STEPS, _CONVERGED = 50, 1e-4
+#: A step may raise the loss by this much, through rounding.
+_ROUNDING = 1e-9
 
 
 def standardise(features: Any, mean: Any, scale: Any) -> Any:
-    """For arrays and tensors alike."""
+    """Features with mean 0 and deviation 1, cut at ``CLIP``. They may be arrays or tensors."""
     return ((features - mean) / scale).clip(-CLIP, CLIP)
 
 
 def moments(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and scale for ``standardise``. A constant feature says nothing, and must not magnify rounding."""
     scale = features.std(0, dtype=np.float64)
-    return features.mean(0, dtype=np.float64), np.where(scale < 1e-5, 1e9, scale)
+    return features.mean(0, dtype=np.float64), np.where(scale < _CONSTANT, _HUGE_SCALE, scale)
 
 
 @dataclass
@@ -36,7 +46,7 @@ class Block:
 
     width: int
     variance: float
-    #: The block leaves that variance only for a cross-validated gain of this many standard errors. None fixes it.
+    #: Another variance is chosen only if cross-validation shows a gain of this many standard errors. None forbids it.
     evidence: float | None = 1.5
     #: The prior means of its first weights, as multiples of the weight of the model's very first feature.
     follows: tuple[float, ...] = ()
@@ -69,7 +79,7 @@ def clearly_positive(gains: np.ndarray, standard_errors: float) -> bool:
 
 def _penalty(blocks: list[Block], variances: list[float]) -> np.ndarray:
     widths = [block.width for block in blocks]
-    return np.r_[np.repeat(np.divide(widths, variances), widths), 1e-3]
+    return np.r_[np.repeat(np.divide(widths, variances), widths), _INTERCEPT_PENALTY]
 
 
 def _choose_variances(
@@ -108,16 +118,16 @@ def _newton(x: np.ndarray, y: np.ndarray, penalty: np.ndarray, weights: np.ndarr
         z = x @ w
         return float(np.logaddexp(0, z).sum() - y @ z + penalty @ w**2 / 2)
 
-    for _ in range(50):
+    for _ in range(_MAX_STEPS):
         p = expit(x @ weights)
         weighted = x * np.sqrt(p * (1 - p))[:, None]
         slope = x.T @ (y - p) - penalty * weights
         step = solve(weighted.T @ weighted + np.diag(penalty), slope, assume_a="pos")
         remaining, before = slope @ step, loss(weights)
-        while loss(weights + step) > before + 1e-9:
+        while loss(weights + step) > before + _ROUNDING:
             step /= 2
         weights = weights + step
-        if remaining < 1e-4 * len(y):
+        if remaining < _CONVERGED * len(y):
             break
     return weights
 
@@ -129,7 +139,7 @@ def fit_logistic(
     (mean, scale), gain = moments(features), np.ones(features.shape[1])
     for block, end in zip(blocks, np.cumsum([block.width for block in blocks]), strict=True):
         part = slice(end - block.width, end)
-        if block.jointly and (variance := features[:, part].var(0).mean()) > 1e-10:
+        if block.jointly and (variance := features[:, part].var(0).mean()) > _CONSTANT**2:
             scale[part], gain[part] = 1, variance**-0.5
     x = np.c_[standardise(features, mean, scale) * gain, np.ones(len(labels))]
     follows = np.concatenate([np.pad(block.follows, (0, block.width - len(block.follows))) for block in blocks])
@@ -137,8 +147,8 @@ def fit_logistic(
     group = np.unique(groups, return_inverse=True)[1]
     fold = assign_folds(group, FOLDS, seed)
     variances = _choose_variances(x, labels, blocks, group, fold)
-    # The logistic curve has slope p(1 - p), which carries the ridge's penalty over.
-    penalty = _penalty(blocks, variances) * max(labels.mean() * (1 - labels.mean()), 0.01)
+    # The variances were chosen for a straight line. The logistic curve has slope p(1 - p), so the penalty is scaled by it.
+    penalty = _penalty(blocks, variances) * max(labels.mean() * (1 - labels.mean()), _MIN_LABEL_VARIANCE)
     weights = _newton(x, labels, penalty, np.zeros(x.shape[1]))
     unseen = np.empty(len(labels))
     for held in _masks(fold):

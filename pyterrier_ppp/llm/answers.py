@@ -1,107 +1,79 @@
-"""Asking an LLM, and labelling its answers against gold answers."""
+"""Asking an LLM to answer each query."""
 
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from ..core.base import Stage
-from ..core.frames import Queries, object_array, text_list, with_column
-from .protocol import LLM, ask, fill
+from ..core.arguments import at_least
+from ..core.documents import ReadsDocuments, named_columns, text_columns
+from ..core.frames import object_array, text_list, with_column
+from ..core.queries import Queries
+from .asking import ask, report
+from .protocol import fill
 
 TEMPLATE = "Answer the question briefly.\n\nQuestion: {query}\n\nAnswer:"
-#: Takes an answer and one gold answer, and gives a truth value or a number in [0, 1].
-Match = Callable[[str, str], float]
-
-
-def _words(text: str) -> list[str]:
-    """Without case, accents, punctuation and articles. A text that is only those keeps them."""
-    plain = "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
-    words = re.findall(r"\d+(?:\.\d+)+|\w+", re.sub(r"(?<=\d),(?=\d{3})", "", plain))
-    return [word for word in words if word not in ("a", "an", "the")] or words or plain.split()
-
-
-def exact(answer: str, gold: str) -> bool:
-    return _words(answer) == _words(gold)
-
-
-def contains(answer: str, gold: str) -> bool:
-    return f" {' '.join(_words(gold))} " in f" {' '.join(_words(answer))} "
-
-
-def token_f1(answer: str, gold: str) -> float:
-    said, wanted = Counter(_words(answer)), Counter(_words(gold))
-    return 2 * (said & wanted).total() / (said.total() + wanted.total())
-
-
-def overlap(answer: str, gold: str) -> bool:
-    """The answer has two thirds of the gold answer's words, and all of its numbers."""
-    wanted = set(_words(gold))
-    missing = wanted.difference(_words(answer))
-    return 3 * len(missing) <= len(wanted) and not any(word[0].isdigit() for word in missing)
-
-
-MATCHES: dict[str, Match] = {"overlap": overlap, "exact": exact, "contains": contains, "f1": token_f1}
-
-
-def _gold_answers(queries: Queries) -> list[list[str]]:
-    if "gold_answer" not in queries.frame:
-        raise ValueError("Labelling needs the column 'gold_answer': one answer or a list of them for each query.")
-    lists = [
-        [str(g) for g in text_list(cell) if g is not None and str(g).strip()] for cell in queries.first("gold_answer")
-    ]
-    for qid, answers in zip(queries.keys, lists, strict=True):
-        if not answers:
-            raise ValueError(f"Query {qid!r} has no 'gold_answer'. Give it one, or drop it.")
-    return lists
-
-
-def _matcher(match: str | Match) -> Match:
-    if isinstance(match, str) and match not in MATCHES:
-        raise ValueError(f"match= must be a function or one of {list(MATCHES)}, not {match!r}.")
-    return MATCHES[match] if isinstance(match, str) else match
-
-
-def label_answers(frame: pd.DataFrame, match: str | Match = "overlap") -> pd.DataFrame:
-    """One label a query: how well ``qanswer`` matches the best of its ``gold_answer``s. No answer is wrong."""
-    queries, matches = Queries(frame), _matcher(match)
-    if "qanswer" not in frame:
-        raise ValueError("Labelling needs the column 'qanswer'. Put ppp.Answer(llm) in front.")
-    both = zip(queries.first("qanswer"), _gold_answers(queries), strict=True)
-    labels = [
-        0.0 if answer is None else max(float(matches(str(answer), gold)) for gold in golds) for answer, golds in both
-    ]
-    return pd.DataFrame({"qid": queries.qids, "label": labels})
+TEMPLATE_WITH_PASSAGES = (
+    "Answer the question briefly, from these passages.\n\n{qcontext}\n\nQuestion: {query}\n\nAnswer:"
+)
 
 
 @dataclass(eq=False, repr=False)
-class Answer(Stage):
-    """Adds ``qanswer``, the LLM's reply to each query."""
+class Answer(ReadsDocuments):
+    """Adds ``qanswer``, an LLM's reply to each query. After a retriever, the LLM also gets the top passages.
+
+    The column ``qanswer_state`` says whether each reply is "whole", "cut off", "refused" or "failed". A reasoning block
+    is left out of the answer. A query whose reply failed has no answer, and a warning names it.
+
+    Args:
+        llm: A ``HuggingFaceLLM``, an ``OpenAILLM``, a pyterrier_rag backend, or anything else that is an ``LLM``.
+        template: The prompt. ``{query}`` stands for the query. ``{qcontext}`` stands for that column, or else for the
+            top passages. Any other query-level column can be named too. By default it asks for a brief answer.
+        depth: The passages that ``{qcontext}`` holds.
+    """
 
     llm: Any
-    template: str = TEMPLATE
+    template: str | None = None
+    depth: int = at_least(1, 5)
+
+    def input_columns(self) -> list[list[str]]:
+        if "{qcontext}" not in (self.template or ""):
+            return [["qid", "query"]]
+        return [*super().input_columns(), ["qid", "query", "qcontext"]]
+
+    def _remedy(self, missing: list[str]) -> str:
+        return "Its template has {qcontext}, so put a retriever and a text loader in front, or add that column."
+
+    def _contexts(self, queries: Queries) -> list[str]:
+        frame = queries.frame
+        if "qcontext" in frame:
+            return ["\n\n".join(map(str, text_list(cell))) for cell in queries.first("qcontext")]
+        if not (text_columns(frame) or self.text is not None) or not set(named_columns(self.text)) <= set(frame):
+            raise ValueError(f"Answer got results without their text. {super()._remedy(['text'])}")
+        return ["\n\n".join(texts) for texts in self.documents(queries, self.depth)]
+
+    def _prompts(self, queries: Queries) -> list[str]:
+        has_passages = "qcontext" in queries.frame or "docno" in queries.frame
+        template = self.template or (TEMPLATE_WITH_PASSAGES if has_passages else TEMPLATE)
+        named = [name for name in queries.frame.columns if str(name).startswith("q") and f"{{{name}}}" in template]
+        columns = {name: ["" if cell is None else str(cell) for cell in queries.first(name)] for name in named}
+        columns["query"] = queries.text
+        if "{qcontext}" in template:
+            columns["qcontext"] = self._contexts(queries)
+        return [fill(template, **dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
 
     def transform(self, inp: pd.DataFrame) -> pd.DataFrame:
-        self._validate(inp)
-        queries = Queries(inp)
-        answers = ask(self.llm, [fill(self.template, query) for query in queries.text])
-        return with_column(inp, "qanswer", queries.broadcast(object_array(answers)))
+        """Answer the queries.
 
+        Args:
+            inp: Queries, or results with their text.
 
-def training_set(
-    questions: pd.DataFrame, llm: LLM, *, match: str | Match = "overlap", template: str = TEMPLATE
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Equation 3 of the VAP3 paper: each prompt and each of its ``qvariations``, answered and labelled.
-
-    Returns the prompts and their labels, ready for ``fit``. A question's phrasings share a ``qgroup``.
-    """
-    answer, queries, matches = Answer(llm, template), Queries(questions), _matcher(match)
-    answer._validate(questions)
-    gold = _gold_answers(queries)  # checked before anything is paid for
-    prompts = queries.phrasings().assign(gold_answer=lambda table: object_array(gold)[table["qsource"]])
-    prompts = answer(prompts.drop(columns="qsource"))
-    return prompts, label_answers(prompts, matches)
+        Returns:
+            The same rows, with ``qanswer`` and ``qanswer_state``.
+        """
+        queries = self._queries(inp)
+        replies = ask(self.llm, self._prompts(queries) if len(queries) else [])
+        report(queries.keys, replies, "have no answer")
+        answers = object_array([None if reply.state == "failed" else reply.text for reply in replies])
+        answered = with_column(inp, "qanswer", queries.broadcast(answers))
+        return with_column(answered, "qanswer_state", queries.broadcast(object_array([r.state for r in replies])))

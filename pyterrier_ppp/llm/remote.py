@@ -3,10 +3,17 @@
 import os
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from ..core.extras import require
-from .protocol import Cache, Reply, cached
+from .cache import Cache, cached
+from .protocol import Reply
+
+DEFAULT_OPTIONS = {"temperature": 0, "max_tokens": 128}
+#: A reasoning model's hidden reasoning counts towards its limit, so the default limit would leave it no answer.
+REASONING_TOKENS = 8192
+#: The HTTP statuses that blame one prompt, and those that no other prompt would escape.
+_BAD_PROMPT, _BAD_SETUP = (400, 413, 422), (401, 403, 404, 405)
 
 
 class _Secret:
@@ -16,14 +23,42 @@ class _Secret:
         self.reveal = lambda: value
 
 
+def _without_rejected(options: dict[str, Any], error: Any) -> dict[str, Any]:
+    """OpenAI's reasoning models take ``max_completion_tokens`` for ``max_tokens``, and only their own temperature."""
+    message = str(error).lower()
+    if getattr(error, "status_code", None) != 400 or not ("unsupported" in message or "not support" in message):
+        return options
+    if "max_tokens" in options and "max_tokens" in message:
+        limit = REASONING_TOKENS if options["max_tokens"] == DEFAULT_OPTIONS["max_tokens"] else options["max_tokens"]
+        return {k: v for k, v in options.items() if k != "max_tokens"} | {"max_completion_tokens": limit}
+    return {k: v for k, v in options.items() if k != "temperature" or k not in message}
+
+
+def _reply_in(response: Any) -> Reply:
+    if not getattr(response, "choices", None):
+        return Reply("", "failed", "its reply is not a chat completion")
+    choice = response.choices[0]
+    if choice.finish_reason == "content_filter" or getattr(choice.message, "refusal", None):
+        return Reply("", "refused")
+    if choice.finish_reason in ("error", "abort"):
+        return Reply("", "failed", f"its finish_reason is {choice.finish_reason!r}")
+    return Reply.of(choice.message.content, "cut off" if choice.finish_reason == "length" else "whole")
+
+
 @dataclass(eq=False, repr=False)
 class OpenAILLM:
-    """A chat model at ``base_url``. It is never saved with a predictor.
+    """A chat model on an OpenAI-compatible server. It needs the ``openai`` extra, and is never saved with a predictor.
 
     Args:
+        model: The server's name for the model.
+        base_url: The server, such as "http://localhost:8000/v1". For Azure, keep the "?api-version=" part.
         api_key: The default is $OPENAI_API_KEY for api.openai.com, and no key for any other server.
+        concurrency: The requests that are sent at once.
+        timeout: The seconds to wait for one reply.
         retries: Further tries after a time-out, a 429 or a 5xx, with the client's back-off.
-        options: Sent with each request, in place of the default temperature and token limit.
+        options: Sent with each request, in place of the default temperature of 0 and limit of 128 tokens. Where a
+            reasoning model rejects those two, it gets its own temperature and a limit of 8,192.
+        cache: True keeps replies in the user's cache folder, a path keeps them in that file, and False keeps none.
     """
 
     model: str
@@ -33,12 +68,13 @@ class OpenAILLM:
     concurrency: int = 8
     timeout: float = 60.0
     retries: int = 5
-    options: dict[str, Any] = field(default_factory=lambda: {"temperature": 0, "max_tokens": 128})
+    options: dict[str, Any] = field(default_factory=DEFAULT_OPTIONS.copy)
     cache: Cache = True
 
     def __post_init__(self) -> None:
         url = urlsplit(self.base_url)
-        if url.scheme not in ("http", "https") or url.username or url.query:
+        parameters = dict(parse_qsl(url.query, keep_blank_values=True))
+        if url.scheme not in ("http", "https") or url.username or parameters.keys() - {"api-version"}:
             raise ValueError("base_url= must be like 'http://localhost:8000/v1', with any key in api_key= instead.")
         if self.api_key is None and (url.scheme, url.hostname) == ("https", "api.openai.com"):
             self.api_key = os.environ.get("OPENAI_API_KEY")
@@ -48,25 +84,53 @@ class OpenAILLM:
     def __repr__(self) -> str:
         return f"OpenAILLM({self.model!r}, {self.base_url!r})"
 
+    def _client(self) -> Any:
+        url = urlsplit(self.base_url)
+        return require("openai", "openai").OpenAI(
+            # Azure shows the whole address of the request, which the client would add to.
+            base_url=url._replace(query="", path=url.path.removesuffix("/chat/completions")).geturl(),
+            default_query=dict(parse_qsl(url.query)),
+            default_headers={"api-key": self.api_key.reveal()} if url.query else None,
+            api_key=self.api_key.reveal(),
+            timeout=self.timeout,
+            max_retries=self.retries,
+        )
+
+    def _reply_to_error(self, error: Any) -> Reply:
+        if getattr(error, "code", None) in ("content_filter", "content_policy_violation"):
+            return Reply("", "refused")
+        cause = f"{self!r}: {error}".replace(self.api_key.reveal(), "***")  # servers quote the keys that they reject
+        return Reply("", "failed", cause, prompt_at_fault=getattr(error, "status_code", None) in _BAD_PROMPT)
+
     def generate(self, prompts: list[str]) -> list[Reply]:
-        openai = require("openai", "openai")
+        """Answer prompts, asking the server only for those that the cache lacks.
 
-        def complete(batch: list[str]) -> list[str]:
-            messages = [{"role": "user", "content": batch[0]}]
+        Args:
+            prompts: Plain texts, each sent as one user's message.
+
+        Returns:
+            For each prompt, a reply with ``text`` and ``state``. One prompt that fails does not stop the others.
+        """
+        openai, accepted = require("openai", "openai"), self.options
+
+        def complete(batch: list[str]) -> list[Reply]:
+            nonlocal accepted
+            messages, sent = [{"role": "user", "content": batch[0]}], accepted
             try:
-                response = client.chat.completions.create(model=self.model, messages=messages, **self.options)
+                return [_reply_in(client.chat.completions.create(model=self.model, messages=messages, **sent))]
             except openai.OpenAIError as error:
-                if getattr(error, "code", None) in ("content_filter", "content_policy_violation"):
-                    return [""]
-                cause = str(error).replace(self.api_key.reveal(), "***")  # servers quote the keys that they reject
-            else:
-                if getattr(response, "choices", None) is not None:
-                    return [(response.choices[0].message.content or "").strip() if response.choices else ""]
-                cause = "its reply is not a chat completion"
-            raise ConnectionError(f"{self!r} failed: {cause}. Run again to go on from the replies in the cache.")
+                reply, options = self._reply_to_error(error), _without_rejected(sent, error)
+                hopeless = getattr(error, "status_code", None) in _BAD_SETUP
+            if options != sent:
+                accepted = options
+                return complete(batch)
+            if hopeless:  # raised out here, so that the server's own message, with the key, is not attached
+                raise ConnectionError(f"The server refused the request: {reply.cause}")
+            return [reply]
 
-        with openai.OpenAI(
-            base_url=self.base_url, api_key=self.api_key.reveal(), timeout=self.timeout, max_retries=self.retries
-        ) as client:
+        with self._client() as client:
             identity = [self.base_url.rstrip("/"), self.model, self.options]
-            return cached(complete, prompts, identity, self.cache, 1, self.concurrency)
+            limit = self.options.get("max_tokens") or self.options.get("max_completion_tokens")
+            return cached(
+                complete, prompts, identity, self.cache, token_limit=limit, batch_size=1, concurrency=self.concurrency
+            )

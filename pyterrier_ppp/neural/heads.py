@@ -13,7 +13,7 @@ def perceptron(inputs: int, hidden: int, outputs: int, dropout: float) -> nn.Seq
 class LogitHead(Head):
     """The sigmoid of a classifier's own logit for the first row, as in sentence-transformers' CrossEncoder.
 
-    A ``frozen`` model cannot learn that, so a new linear layer on its first vector takes the logit's place.
+    The logit of a ``frozen`` model cannot change, so a new linear layer on its first vector takes its place.
     """
 
     def __init__(self, width: int, frozen: bool) -> None:
@@ -21,8 +21,7 @@ class LogitHead(Head):
         self.linear = nn.Linear(width, 1) if frozen else None
 
     def forward(self, reading: Reading) -> torch.Tensor:
-        first = reading.outputs[:, 0]
-        return (first if self.linear is None else self.linear(first[:, :-1]))[:, -1].sigmoid()
+        return (reading.logits if self.linear is None else self.linear(reading.vectors[:, 0]))[:, 0].sigmoid()
 
 
 class MeanHead(Head):
@@ -39,5 +38,5 @@ class MeanHead(Head):
                 nn.init.zeros_(parameter)
 
     def forward(self, reading: Reading) -> torch.Tensor:
-        logits = self.layers(reading.outputs)[..., 0] + reading.side.sum(1, keepdim=True)
+        logits = self.layers(reading.vectors)[..., 0] + reading.side.sum(1, keepdim=True)
         return (logits.sigmoid() * reading.present).sum(1) / reading.present.sum(1)

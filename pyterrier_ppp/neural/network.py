@@ -9,13 +9,14 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from ..storage.saving import Saveable
+from ..core.predictor import PROBABILITY_MARGIN
+from ..core.saveable import Saveable
 from .devices import Runtime, seeded
-from .encoder import Encoder
+from .encoder import Encoder, Outputs
 from .inference import encode
 from .tokens import Parts
 
-#: Places for rows that are held at once while predicting.
+#: The rows whose outputs are held at once while predicting.
 BLOCK = 16_384
 
 
@@ -48,14 +49,18 @@ class Examples:
 
 @dataclass
 class Reading:
-    """What a head gets: outputs [query, row, width], whether each row is there, and the side features."""
+    """What a head gets. Where a query has no row, its vector and its logit are 0."""
 
-    outputs: torch.Tensor
+    #: [query, row, width]
+    vectors: torch.Tensor
+    #: [query, row]
+    logits: torch.Tensor
     present: torch.Tensor
+    #: [query, feature]
     side: torch.Tensor
 
-    def __getitem__(self, index: torch.Tensor) -> "Reading":
-        return Reading(self.outputs[index], self.present[index], self.side[index])
+    def map(self, function: Callable[[torch.Tensor], torch.Tensor]) -> "Reading":
+        return Reading(*map(function, vars(self).values()))
 
 
 def slots(counts: np.ndarray, width: int) -> np.ndarray:
@@ -64,9 +69,11 @@ def slots(counts: np.ndarray, width: int) -> np.ndarray:
     return np.where(ranks < counts[:, None], (np.cumsum(counts) - counts)[:, None] + ranks, -1)
 
 
-def arrange(outputs: torch.Tensor, places: torch.Tensor, side: torch.Tensor) -> Reading:
-    present = places >= 0
-    return Reading(functional.embedding(places.clamp(min=0), outputs) * present[..., None], present, side)
+def arrange(outputs: Outputs, places: torch.Tensor, side: torch.Tensor) -> Reading:
+    """The outputs for a flat list of rows, put in the ``places`` that ``slots`` gives."""
+    present, rows = places >= 0, places.clamp(min=0)
+    vectors, logits = (functional.embedding(rows, table) for table in (outputs.vectors, outputs.logits[:, None]))
+    return Reading(vectors * present[..., None], logits[..., 0] * present, present, side)
 
 
 def read(
@@ -77,18 +84,20 @@ def read(
     step = max(1, BLOCK // width)
     for start in range(0, len(examples), step):
         block = examples[np.arange(start, min(start + step, len(examples)))]
-        outputs = torch.zeros(1, 0) if encoder is None else encode(encoder, block.flat(), runtime, prepare)
+        rows = block.flat()
+        nothing = Outputs(torch.zeros(1, 0 if encoder is None else encoder.width), torch.zeros(1))
+        outputs = encode(encoder, rows, runtime, prepare) if encoder is not None and rows else nothing
         yield arrange(outputs, torch.from_numpy(slots(block.counts(), width)), torch.from_numpy(block.side))
 
 
 def cross_entropy(probability: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-    """Binary cross-entropy with soft targets. The squeeze keeps it finite without cutting off the gradient."""
-    probability = probability * (1 - 2e-7) + 1e-7
+    """Binary cross-entropy with soft targets. Scaling keeps it finite, where clipping would stop the gradient."""
+    probability = probability * (1 - 2 * PROBABILITY_MARGIN) + PROBABILITY_MARGIN
     return -(target * probability.log() + (1 - target) * (1 - probability).log())
 
 
 class Head(nn.Module, Saveable):
-    """``sizes`` are the subclass's arguments, from which it is built again on loading."""
+    """Makes one number a query of a ``Reading``. ``sizes`` are a subclass's arguments, which build it again on loading."""
 
     #: Rows a query that the head needs room for.
     depth = 1

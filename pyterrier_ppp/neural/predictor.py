@@ -1,59 +1,122 @@
 """The arguments and steps that neural predictors share."""
 
+import dataclasses
 import os
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from ..core.base import Learned, Stage, at_least, one_of, runtime
-from ..core.frames import Queries
+from ..core.arguments import at_least, one_of, runtime
+from ..core.preambles import Preamble
+from ..core.predictor import Learned
+from ..core.processes import world
+from ..core.queries import Queries
+from ..core.stage import Stage
 from ..core.targets import Labelled
-from .devices import Runtime, seeded
-from .encoder import Encoder, Kind, pretrained
+from . import hub
+from .backbone import Backbone, Task
+from .devices import Runtime, choose_device, seeded
+from .encoder import Encoder
+from .hub import ModelName
+from .loading import pretrained
 from .network import Examples, Head, Network
-from .training.loop import Data, Schedule, train
-
-CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-BERT = "google-bert/bert-base-uncased"
-
-ModelName = str | os.PathLike[str]
+from .readouts import Readout, Summary
+from .training.fine_tuning import fine_tune
+from .training.heads import fit_head
+from .training.loop import Data, Trained
+from .training.schedule import Schedule
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class UsesEncoders(Stage):
-    """A transformer that runs pretrained encoders. A saved one carries their weights."""
+    """A transformer that runs pretrained encoders. A saved one carries their weights.
+
+    Args:
+        max_length: The most tokens in one input of an encoder. Of a longer document it reads the part that best
+            matches the query, and of a longer prompt the question.
+        device: A torch device, such as "cpu" or "cuda:1". By default it is a GPU if there is one.
+        precision: "fp32", "bf16" or "int8". "auto" takes the fastest one that keeps the values close.
+        verbose: Whether to show progress bars. By default, long steps show one on a terminal or in a notebook.
+    """
 
     max_length: int = at_least(32, 256)
     device: str | None = runtime(None)
     precision: str = one_of("auto", "fp32", "bf16", "int8", runtime=True)
-    verbose: bool = runtime(False)
+    verbose: bool | None = runtime(None)
 
     def _runtime(self) -> Runtime:
-        return Runtime(Runtime.device_for(self.device), self.precision, self.max_length, self.verbose)
+        return Runtime(choose_device(self.device), self.precision, self.max_length, self.verbose)
 
-    def _frozen(self) -> list[tuple[ModelName, Kind]]:
-        """The pretrained encoders that it needs as it stands, other than those in its fitted state."""
+    def _frozen(self) -> list[tuple[ModelName, Task]]:
+        """The pretrained backbones that it needs as it stands, other than those in its fitted state."""
         return []
 
-    def _encoder(self, name: ModelName, kind: Kind) -> Encoder:
-        carried = getattr(self, "encoders_", {})
-        return carried.get(f"{kind} {name}") or pretrained(name, kind)
+    def _carried(self) -> list[Backbone]:
+        """The pretrained backbones that came with it from a saved folder."""
+        return vars(self).get("backbones_", [])
+
+    def _backbone(self, name: ModelName, task: Task) -> Backbone:
+        carried = (b for b in self._carried() if (b.traits.name, b.traits.task) == (os.fspath(name), task))
+        return next(carried, None) or pretrained(name, task)
+
+    def _encoder(self, name: ModelName, readout: Readout) -> Encoder:
+        return Encoder(self._backbone(name, readout.task), readout)
+
+    def _readable(self, backbone: Backbone, texts: Sequence[str]) -> np.ndarray:
+        """Which texts are in a script that a backbone can read. If any is not, the user is warned."""
+        readable = np.array([backbone.can_read(text) for text in texts], dtype=bool)
+        if not readable.all():
+            judges = backbone.traits.task == "classifier"
+            warnings.warn(
+                f"The model of {type(self).__name__} cannot read the script of some of this text, so its opinion of "
+                "that text is not used. Pass a multilingual one, such as "
+                f"model={hub.MULTILINGUAL_CROSS_ENCODER if judges else hub.MULTILINGUAL_SENTENCE_ENCODER!r}.",
+                stacklevel=1,
+            )
+        return readable
+
+    def clone(self, **changes: Any) -> Self:
+        twin = super().clone(**changes)
+        vars(twin)["backbones_"] = self._carried()
+        return twin
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"encoders_": {f"{k} {name}": self._encoder(name, k) for name, k in self._frozen()}}
+        return super()._state() | {"backbones_": [self._backbone(name, task) for name, task in self._frozen()]}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Neural(UsesEncoders, Learned):
-    """A predictor that trains a network. A subclass says what is read for each query, and builds the head."""
+    """A predictor that trains a network. A subclass says what is read for each query, and builds the head.
 
-    model: ModelName = BERT
+    Args:
+        model: The backbone: a name on the Hugging Face Hub, or a folder.
+        epochs: Passes of fine-tuning. With 0 the backbone stays as it is, and only the head learns.
+        learning_rate: The highest learning rate of fine-tuning.
+        batch_size: The queries in one step of fine-tuning.
+        checkpoint: A folder in which a long fit keeps its progress, so that the same call can resume after a kill.
+
+    Attributes:
+        network_: The encoder and the head.
+        losses_: The validation loss after each epoch.
+        mean_label_: The mean training label, which a query gets if the model cannot read its script.
+        preamble_: The wording that the training queries shared, which is left out of each query. It may be None.
+    """
+
+    model: ModelName = hub.BERT
     epochs: int = at_least(0, 1)
     learning_rate: float = 2e-5
-    batch_size: int = at_least(1, 16, runtime=True)
+    batch_size: int | None = at_least(1, 16, runtime=True)
     checkpoint: str | os.PathLike[str] | None = runtime(None)
+
+    #: How the network reads its backbone.
+    _readout: ClassVar[Readout] = Summary()
+    #: The batch that ``learning_rate`` is meant for, where ``batch_size`` is None.
+    _usual_batch: ClassVar[int] = 16
+    if TYPE_CHECKING:  # declared for the type checker only, or they would become arguments
+        preamble_: Preamble | None = dataclasses.field(init=False)
 
     def _examples(self, queries: Queries) -> Examples:
         raise NotImplementedError
@@ -61,30 +124,67 @@ class Neural(UsesEncoders, Learned):
     def _head(self, width: int) -> Head:
         raise NotImplementedError
 
-    def _kind(self) -> Kind:
-        return "first"
+    def _start(self) -> Encoder:
+        """The pretrained encoder that the network starts from."""
+        return self._encoder(self.model, self._readout)
+
+    def _reader(self) -> Backbone:
+        """The backbone that reads the queries: the network's own once there is one."""
+        network = vars(self).get("network_")
+        return (self._start() if network is None else network.encoder).backbone
 
     def _data(self, labelled: Labelled) -> Data:
         return Data(self._examples(labelled.queries), labelled.labels)
 
-    def _schedule(self) -> Schedule:
-        return Schedule(self.epochs, self.learning_rate, self.batch_size, self.seed)
+    def _schedule(self, queries: int, **changes: Any) -> Schedule:
+        """How to fine-tune on this many queries."""
+        usual: dict[str, Any] = {"epochs": self.epochs, "learning_rate": self.learning_rate, "seed": self.seed}
+        schedule = Schedule(**usual | changes, batch_size=self.batch_size or self._usual_batch)
+        return schedule.widened(queries, world()[1]) if self.batch_size is None and self._runtime().on_gpu else schedule
 
-    def _untrained(self) -> Network:
-        encoder = self._encoder(self.model, self._kind())
+    def _untrained(self, head: Any = None) -> Network:
+        """The pretrained encoder with a new head, which ``head`` or else ``_head`` builds from its width."""
+        encoder = self._start()
         with seeded(self.seed):
-            return Network(encoder, self._head(encoder.width).eval())
+            return Network(encoder, (head or self._head)(encoder.width).eval())
 
-    def _train(
-        self, network: Network, data: Data, valid: Data, schedule: Schedule, already_fitted: bool = False
-    ) -> None:
-        self.network_, self.losses_ = train(
-            network, data, valid, schedule, self._runtime(), already_fitted=already_fitted, checkpoint=self.checkpoint
-        )
+    def _train(self, network: Network, train: Data, valid: Data, schedule: Schedule, **options: bool) -> Trained:
+        if schedule.epochs == 0:
+            return fit_head(network, train, valid, self.seed, self._runtime())
+        return fine_tune(network, train, valid, schedule, self._runtime(), self.checkpoint, **options)
 
-    def _fit(self, train: Labelled, valid: Labelled) -> np.ndarray:
-        self._train(self._untrained(), self._data(train), self._data(valid), self._schedule())
-        return self._predict(valid.queries)
+    def learn(self, train: Labelled, valid: Labelled) -> np.ndarray:
+        trained = self._train(self._untrained(), self._data(train), self._data(valid), self._schedule(len(train)))
+        self.network_, self.losses_ = trained.network, trained.losses
+        return self.compute(valid.queries)
 
-    def _predict(self, queries: Queries) -> np.ndarray:
+    def compute(self, queries: Queries) -> np.ndarray:
         return self.network_.predict(self._examples(queries), self._runtime())
+
+    def _as_read(self, queries: Queries) -> Queries:
+        """The queries without the preamble that the training queries shared."""
+        preamble = vars(self).get("preamble_")
+        return queries.from_column(self.query).edited(preamble and preamble.remove)
+
+    def _learn(self, train: Labelled, valid: Labelled) -> np.ndarray:
+        self.preamble_, self.mean_label_ = Preamble.find(train.queries.text, train.groups), float(train.labels.mean())
+        train, valid = (dataclasses.replace(part, queries=self._as_read(part.queries)) for part in (train, valid))
+        return self._where_readable(valid.queries, self.learn(train, valid))
+
+    def _without_model(self) -> float:
+        """The prediction for a query that the model cannot read."""
+        return self.mean_label_
+
+    def _where_readable(self, queries: Queries, values: np.ndarray) -> np.ndarray:
+        readable = self._readable(self._reader(), queries.text) if len(queries) else np.ones(0, dtype=bool)
+        return values if readable.all() else np.where(readable, values, self._without_model())
+
+    def _values(self, queries: Queries) -> np.ndarray:
+        queries = self._as_read(queries)
+        return self._where_readable(queries, super()._values(queries))
+
+    @classmethod
+    def _restore(cls, state: dict[str, Any]) -> Self:
+        # A network's backbone that was not fine-tuned also serves a later fit, which then needs no download.
+        backbones = [state["network_"].encoder.backbone] if "network_" in state else []
+        return super()._restore(state | {"backbones_": state["backbones_"] + backbones})

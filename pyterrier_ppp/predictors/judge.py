@@ -7,84 +7,78 @@ import numpy as np
 import pandas as pd
 import pyterrier as pt
 from ir_measures import Measure
+from more_itertools import sliced
 
-from ..core.base import at_least
-from ..core.documents import RANKED, ReadsDocuments
-from ..core.frames import Queries, id_strings, with_column
+from ..core.arguments import at_least
+from ..core.documents import RANKED
+from ..core.frames import Table
+from ..core.predictor import Predictor
+from ..core.queries import Queries
 from ..core.targets import DEFAULT_MEASURE, as_measure, true_values
-from ..neural.devices import Runtime
-from ..neural.encoder import Encoder, Kind
+from ..neural import hub
+from ..neural.backbone import Task
+from ..neural.hub import ModelName
 from ..neural.inference import encode
 from ..neural.network import BLOCK
-from ..neural.predictor import CROSS_ENCODER, ModelName, UsesEncoders
-from ..neural.tokens import Parts
-
-
-def pairs(queries: Queries, documents: list[list[str]]) -> list[list[Parts]]:
-    return [[(query, text) for text in texts] for query, texts in zip(queries.text, documents, strict=True)]
-
-
-def trained_judge(encoder: Encoder, name: ModelName) -> Encoder:
-    if not encoder.trained_judge:
-        raise RuntimeError(
-            f"model={str(name)!r} has no trained relevance head, so it cannot judge documents as it is. "
-            f"Name a cross-encoder such as {CROSS_ENCODER!r}, or fit an NNQPP."
-        )
-    return encoder
-
-
-def logits(encoder: Encoder, rows: list[list[Parts]], runtime: Runtime) -> np.ndarray:
-    """The relevance logit of each row, flat."""
-    flat = [parts for query in rows for parts in query]
-    blocks = [encode(encoder, flat[i : i + BLOCK], runtime)[:, -1].clone().numpy() for i in range(0, len(flat), BLOCK)]
-    return np.concatenate(blocks)
+from ..neural.readouts import Judgment
+from .pairs import ReadsPairs, trained_judge
+from .rerankers import reranker_scores, threshold_of, top_results
 
 
 @dataclass(eq=False, repr=False)
-class RelevanceJudge(UsesEncoders, ReadsDocuments):
-    """``measure``, computed as if the top documents that ``model`` scores above ``threshold`` were the relevant ones.
+class RelevanceJudge(ReadsPairs, Predictor):
+    """Computes a measure as if the top documents that a model finds relevant were the relevant ones.
 
-    ``model`` is a cross-encoder's name, or any PyTerrier reranker. A reranker gets the frame's own columns.
+    A document in a script that the model cannot read has no judgment, and counts as not relevant.
+
+    Args:
+        model: A cross-encoder's name or folder, or any PyTerrier reranker. A reranker gets the frame's own columns,
+            with the query in natural language and the title in front of the text.
+        measure: The measure to compute.
+        depth: The documents that are judged.
+        threshold: A document is relevant if its score is above this. By default it is even odds: 0 for logits, 0.5 for
+            probabilities and log(0.5) for their logarithms. A reranker on any other scale needs a number.
     """
 
-    model: ModelName | pt.Transformer = CROSS_ENCODER
+    model: ModelName | pt.Transformer = hub.CROSS_ENCODER
     measure: Measure | str = DEFAULT_MEASURE
     depth: int = at_least(1, 10)
-    threshold: float = 0.0
+    threshold: float | None = None
 
-    def _inputs(self) -> list[list[str]]:
-        return RANKED if isinstance(self.model, pt.Transformer) else super()._inputs()
+    def input_columns(self) -> list[list[str]]:
+        return RANKED if isinstance(self.model, pt.Transformer) and self.text is None else super().input_columns()
 
-    def _frozen(self) -> list[tuple[ModelName, Kind]]:
-        return [(self.model, "judge")] if isinstance(self.model, str | os.PathLike) else []
+    def _frozen(self) -> list[tuple[ModelName, Task]]:
+        return [(self.model, "classifier")] if isinstance(self.model, str | os.PathLike) else []
+
+    def _logits(self, model: ModelName, queries: Queries) -> np.ndarray:
+        encoder = trained_judge(self._encoder(model, Judgment()))
+        self._readable(encoder.backbone, queries.text)
+        pairs = [pair for rows in self._pairs(encoder.backbone, queries, self.depth) for pair in rows]
+        logits = np.concatenate([encode(encoder, part, self._runtime()).logits for part in sliced(pairs, BLOCK)])
+        return np.where([bool(text) for _, text in pairs], logits, np.nan)
 
     def _judge(self, queries: Queries) -> pd.DataFrame:
-        tops = queries.top_rows(self.depth)
-        rows = np.concatenate(tops)
-        top = queries.frame.iloc[rows].reset_index(drop=True)
-        top = top.assign(
-            qid=queries.keys[queries.codes[rows]],
-            query=np.array(queries.text, dtype=object)[queries.codes[rows]],
-            docno=id_strings(top["docno"]),
-            rank=np.concatenate([np.arange(len(best)) for best in tops]),
-        )
-        if not isinstance(self.model, pt.Transformer):
-            encoder = trained_judge(self._encoder(self.model, "judge"), self.model)
-            scores = logits(encoder, pairs(queries, self._documents(queries, self.depth)), self._runtime())
-            return top[["qid", "docno", "rank"]].assign(judgment=scores)
-        if self.text is not None:
-            top = with_column(top, "text", [text for texts in self._documents(queries, self.depth) for text in texts])
-        reranked = self.model.transform(top)[["qid", "docno", "score"]].rename(columns={"score": "judgment"})
-        judged = top[["qid", "docno", "rank"]].merge(reranked, how="left", on=["qid", "docno"])
-        return judged.assign(judgment=Queries(judged).numbers("judgment"))
+        model = self.model
+        top = top_results(queries, self.depth, self.text, with_text=isinstance(model, pt.Transformer))
+        judgments = reranker_scores(model, top) if isinstance(model, pt.Transformer) else self._logits(model, queries)
+        return top[["qid", "docno", "rank"]].assign(judgment=judgments)
 
-    def judgments(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """The model's score for each top document: qid, docno, rank and judgment."""
+    def judgments(self, frame: Table) -> pd.DataFrame:
+        """Judge the top documents.
+
+        Args:
+            frame: Results.
+
+        Returns:
+            The model's score for each: qid, docno, rank and judgment.
+        """
         return self._judge(self._queries(frame))
 
-    def _predict(self, queries: Queries) -> np.ndarray:
-        judged = self._judge(queries)
-        measure = as_measure(self.measure)
+    def compute(self, queries: Queries) -> np.ndarray:
+        judged, measure, threshold = self._judge(queries), as_measure(self.measure), self.threshold
+        if threshold is None:
+            threshold = threshold_of(self.model, judged["judgment"]) if isinstance(self.model, pt.Transformer) else 0
         grade = measure.params.get("rel", 1)  # RR(rel=2) would count nothing among labels of 1
-        qrels = judged[["qid", "docno"]].assign(label=(judged["judgment"] > self.threshold) * grade)
+        qrels = judged[["qid", "docno"]].assign(label=(judged["judgment"] > threshold) * grade)
         return true_values(Queries(judged), qrels, measure).loc[queries.keys].to_numpy()

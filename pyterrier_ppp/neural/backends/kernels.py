@@ -1,16 +1,23 @@
 """Faster layers for prediction on a CPU. They are built in memory from a model that no longer changes."""
 
 import copy
+import functools
 from typing import Any
 
 import torch
 from torch import nn
 from torch.nn import functional
 
-from . import unpadded as bert
+from ..devices import cpu_has
 
 #: oneDNN compiles a kernel for each number of rows, so that number is rounded up to a multiple of this.
 _ROW_STEP = 32
+#: Narrower models gain nothing from special kernels.
+_MIN_FAST_WIDTH = 128
+#: The number of rows for which oneDNN lays packed weights out.
+_TYPICAL_ROWS = 512
+#: The relative error past which a layer is taken to be broken. Quantisation gives about 0.015.
+_TRIAL_TOLERANCE = 0.05
 
 
 class FastLinear(nn.Module):
@@ -27,7 +34,7 @@ class PackedLinear(FastLinear):
         super().__init__()
         # Some models read a layer's ``weight`` for its type.
         self.weight, self.bias = weight, bias
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 512)
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _TYPICAL_ROWS)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
@@ -50,12 +57,12 @@ class Int8Linear(FastLinear):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         codes, scale = quantise(x, overwrite=self.overwrite)
         product = torch._int_mm(codes, self.codes)
-        result = product.view(torch.float32).copy_(product)  # in place, element by element, while it is in the cache
+        result = product.view(torch.float32).copy_(product)  # converted in place, while it is in the processor's cache
         return torch.addcmul(self.bias, result.mul_(scale), self.scale, out=result)
 
 
 class Int7Linear(FastLinear):
-    """The same without VNNI, where pairs of products are added in 16 bits. With 7-bit weights that is still exact."""
+    """For processors without VNNI, which add pairs of products in 16 bits. With 7-bit weights that cannot overflow."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor) -> None:
         super().__init__()
@@ -89,14 +96,23 @@ def with_linear(module: nn.Module, kind: type[FastLinear] | None) -> Any:
     return twin
 
 
-def bert_layers(layers: Any, kind: type[FastLinear], activation: str) -> nn.ModuleList:
-    """Copies of a BERT's layers for ``bert.hidden_states``, which make fewer passes over memory."""
-    copies = with_linear(layers, None)
-    for layer in copies:
-        layer.attention.self.projection = kind(*bert.projection(layer.attention.self))
-        for part in (layer.attention.output, layer.intermediate, layer.output):
-            part.dense = kind(part.dense.weight, part.dense.bias)
-        layer.attention.output.dense.overwrite = layer.output.dense.overwrite = True
-        if activation == "gelu":
-            layer.intermediate.intermediate_act_fn = GeluInPlace()
-    return copies
+@functools.cache
+def _works(kind: Any) -> bool:
+    """The fast layers rest on private operators of torch, which a release may change. So each is tried once."""
+    random = torch.Generator().manual_seed(0)
+    weight, bias, x = (torch.randn(size, generator=random) for size in ((64, 128), (64,), (5, 128)))
+    expected = functional.linear(x, weight, bias)
+    try:
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            return bool((kind(weight, bias)(x) - expected).norm() <= _TRIAL_TOLERANCE * expected.norm())
+    except Exception:
+        return False
+
+
+def linear_for(width: int, precision: str, tolerates_int8: bool) -> type[FastLinear] | None:
+    """The fastest layer that works here for a model of this width. None stands for torch's own."""
+    fast = width >= _MIN_FAST_WIDTH and precision != "bf16" and cpu_has("avx2")
+    candidates: list[Any] = [PackedLinear] * fast
+    if precision == "int8" or (precision == "auto" and fast and tolerates_int8):
+        candidates.insert(0, Int7Linear if cpu_has("avx2") and not cpu_has("avx512_vnni") else Int8Linear)
+    return next((kind for kind in candidates if _works(kind)), None)

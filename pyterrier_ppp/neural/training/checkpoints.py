@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...core.processes import once
+from ...core.processes import gather, once
 
 
 def fingerprint(*values: Any) -> str:
@@ -30,8 +30,9 @@ class Checkpoints:
         return self.stem.with_name(f"{self.stem.name}-{name}.pt")
 
     def read(self, name: str) -> Any:
+        """What was written, or None. Unless every process can see the file, none uses it, so that they stay in step."""
         path = self._path(name)
-        return torch.load(path, map_location="cpu", weights_only=True) if path.exists() else None
+        return torch.load(path, map_location="cpu", weights_only=True) if all(gather(path.exists())) else None
 
     @once
     def write(self, name: str, value: Any) -> None:

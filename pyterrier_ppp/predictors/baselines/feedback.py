@@ -6,17 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from ...core.base import Predictor, at_least, one_of
-from ...core.frames import Queries
+from ...core.arguments import at_least, one_of
+from ...core.predictor import Predictor
+from ...core.queries import Queries
 from ...corpus.relevance_model import RelevanceModel
 from ...corpus.retrieval import background, search
 from ...corpus.terrier import as_corpus
-from .scores import NQC
+from .scores import NQC, ROUNDING
 
 
 @dataclass(eq=False, repr=False)
 class FeedbackPredictor(Predictor):
-    """The model has the ``terms`` most probable terms of the top ``depth`` documents."""
+    """A predictor that builds a relevance model (RM1) from the top documents.
+
+    Args:
+        corpus: A Terrier index with a direct index, or a ``MemoryCorpus``.
+        depth: The documents that the model is built from.
+        terms: The most probable terms that it keeps.
+        weights: A document's weight follows its "score", or that score's exponential ("softmax"). "auto" takes the
+            first if all the scores are positive.
+    """
 
     corpus: Any
     _: KW_ONLY
@@ -24,7 +33,7 @@ class FeedbackPredictor(Predictor):
     terms: int = at_least(1, 100)
     weights: str = one_of("auto", "score", "softmax")
 
-    def _inputs(self) -> list[list[str]]:
+    def input_columns(self) -> list[list[str]]:
         return [["qid", "docno", "score"]]
 
     def _models(self, queries: Queries) -> Iterator[RelevanceModel]:
@@ -35,19 +44,24 @@ class FeedbackPredictor(Predictor):
 class Clarity(FeedbackPredictor):
     """Cronen-Townsend, Zhou and Croft: the divergence of the relevance model from the collection."""
 
-    def _predict(self, queries: Queries) -> np.ndarray:
+    def compute(self, queries: Queries) -> np.ndarray:
         tops = ((model.corpus, *model.top(self.terms)) for model in self._models(queries))
         return np.array([p @ np.log(p / background(corpus, terms)) for corpus, terms, p in tops])
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class QF(FeedbackPredictor):
-    """Query feedback (Zhou and Croft): the share of the top ``overlap`` that the relevance model retrieves again."""
+    """Query feedback (Zhou and Croft): the share of the top documents that the relevance model retrieves again.
+
+    Args:
+        overlap: The documents of each ranking that are compared.
+        mu: The Dirichlet smoothing of the second retrieval.
+    """
 
     overlap: int = at_least(1, 25)
     mu: float = 1000.0
 
-    def _predict(self, queries: Queries) -> np.ndarray:
+    def compute(self, queries: Queries) -> np.ndarray:
         again = (
             search(model.corpus, *model.top(self.terms), self.overlap, self.mu)[0] for model in self._models(queries)
         )
@@ -59,17 +73,22 @@ class QF(FeedbackPredictor):
 class UEF(FeedbackPredictor):
     """The utility estimation framework (Shtok, Kurland and Carmel).
 
-    ``base`` (by default NQC) times the correlation of the scores with the relevance model's; 0 if either is constant.
+    It is another predictor's value, times the correlation of the scores with those that the relevance model gives.
+    Where either kind of score is constant, it is 0.
+
+    Args:
+        base: That other predictor. By default it is NQC.
+        mu: The Dirichlet smoothing of the relevance model's scores.
     """
 
     base: Predictor | None = None
     _: KW_ONLY
     mu: float = 1000.0
 
-    def _inputs(self) -> list[list[str]]:
-        return [list(dict.fromkeys([*columns, "docno", "score"])) for columns in (self.base or NQC())._inputs()]
+    def input_columns(self) -> list[list[str]]:
+        return [list(dict.fromkeys([*columns, "docno", "score"])) for columns in (self.base or NQC())._accepted()]
 
-    def _predict(self, queries: Queries) -> np.ndarray:
+    def compute(self, queries: Queries) -> np.ndarray:
         lists = ((model.scores, model.rescore(self.terms, self.mu)) for model in self._models(queries))
-        agreement = [np.corrcoef(a, b)[0, 1] if np.ptp(a) > 0 and np.ptp(b) > 1e-12 else 0.0 for a, b in lists]
+        agreement = [np.corrcoef(a, b)[0, 1] if np.ptp(a) > 0 and np.ptp(b) > ROUNDING else 0.0 for a, b in lists]
         return np.array(agreement) * (self.base or NQC(self.depth))._values(queries)

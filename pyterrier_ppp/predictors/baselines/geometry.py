@@ -5,54 +5,68 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr, softmax
 
-from ...core.base import at_least, one_of
-from ...core.documents import ReadsDocuments
-from ...core.frames import Queries, regroup
-from ...neural.encoder import Kind
+from ...core.arguments import at_least, one_of
+from ...core.frames import regroup
+from ...core.predictor import Predictor
+from ...core.queries import Queries
+from ...neural.backbone import Task
+from ...neural.hub import SENTENCE_ENCODER, ModelName
 from ...neural.inference import unit_vectors
-from ...neural.predictor import SENTENCE_ENCODER, ModelName, UsesEncoders
+from ...neural.readouts import SentenceVector
+from ..pairs import ReadsPairs
 
+#: The queries whose vectors are held at once.
 _BLOCK = 2048
+#: The least length of a side of a box, which keeps its logarithm finite.
+_MIN_SIDE = 1e-5
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Geometric(UsesEncoders, ReadsDocuments):
-    """Reads unit vectors: the query's first, then those of up to ``depth`` variations or top documents."""
+class Geometric(ReadsPairs, Predictor):
+    """Reads unit vectors: the query's first, then those of its variations or its top documents.
+
+    Args:
+        over: Whether to read the "variations" or the "documents".
+        model: The sentence encoder.
+        depth: The most variations or documents that are read.
+    """
 
     over: str = one_of("variations", "documents")
     model: ModelName = SENTENCE_ENCODER
     depth: int = at_least(1, 10)
 
-    def _inputs(self) -> list[list[str]]:
-        return super()._inputs() if self.over == "documents" else [["qid", "query", "qvariations"]]
+    def input_columns(self) -> list[list[str]]:
+        return super().input_columns() if self.over == "documents" else [["qid", "query", "qvariations"]]
 
-    def _frozen(self) -> list[tuple[ModelName, Kind]]:
-        return [(self.model, "mean")]
+    def _frozen(self) -> list[tuple[ModelName, Task]]:
+        return [(self.model, "text")]
 
     def _formula(self, vectors: np.ndarray) -> float:
         raise NotImplementedError
 
-    def _predict(self, queries: Queries) -> np.ndarray:
-        others = self._documents(queries, self.depth) if self.over == "documents" else queries.variations
+    def compute(self, queries: Queries) -> np.ndarray:
+        encoder = self._encoder(self.model, SentenceVector())
+        self._readable(encoder.backbone, queries.text)
+        others = (
+            self._passages(encoder.backbone, queries, self.depth) if self.over == "documents" else queries.variations
+        )
         lists = [[query, *texts[: self.depth]] for query, texts in zip(queries.text, others, strict=True)]
         values: list[float] = []
         for block in (lists[i : i + _BLOCK] for i in range(0, len(lists), _BLOCK)):
-            vectors = unit_vectors(
-                self._encoder(self.model, "mean"), [t for texts in block for t in texts], self._runtime()
-            )
+            vectors = unit_vectors(encoder, [t for texts in block for t in texts], self._runtime())
             values += map(self._formula, regroup(vectors.astype(np.float64), map(len, block)))
         return np.array(values)
 
 
 def reciprocal_volumes(vectors: np.ndarray) -> np.ndarray:
-    """RV(j) = -1 / sum of the log sides of the box around the first j + 1 vectors. A side is at least 1e-5."""
+    """RV(j) = -1 / sum of the log sides of the box around the first j + 1 vectors."""
     sides = np.maximum.accumulate(vectors) - np.minimum.accumulate(vectors)
-    return -1 / np.log(np.maximum(sides[1:], 1e-5)).sum(1)
+    return -1 / np.log(np.maximum(sides[1:], _MIN_SIDE)).sum(1)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ReciprocalVolume(Geometric):
-    """Faggioli et al.: RV of all the vectors, or 0 for a query alone."""
+    """Faggioli et al.: -1 over the log volume of the box around all the vectors, or 0 for a query alone."""
 
     def _formula(self, vectors: np.ndarray) -> float:
         return float(reciprocal_volumes(vectors)[-1:].sum())
@@ -60,7 +74,7 @@ class ReciprocalVolume(Geometric):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class DiscountedMatryoshka(Geometric):
-    """Faggioli et al.: the sum of RV(j) / log(j + 1) over the nested boxes."""
+    """Faggioli et al.: the sum over j of the reciprocal volume of the first j + 1 vectors, divided by log(j + 1)."""
 
     def _formula(self, vectors: np.ndarray) -> float:
         return float(reciprocal_volumes(vectors) @ (1 / np.log(np.arange(2, len(vectors) + 1))))

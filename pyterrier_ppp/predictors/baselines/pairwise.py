@@ -6,27 +6,43 @@ from typing import Any
 
 import numpy as np
 
-from ...core.base import at_least, runtime
+from ...core.arguments import at_least, runtime
 from ...core.documents import ReadsDocuments
-from ...core.frames import Queries, regroup
+from ...core.excerpts import Room, question_in
+from ...core.frames import regroup
+from ...core.predictor import Predictor
+from ...core.queries import Queries
 from ...llm.local import HuggingFaceLLM
+
+
+def _word_counts(texts: list[str]) -> list[int]:
+    return [len(text.split()) for text in texts]
 
 
 def _cut(text: str, words: int) -> str:
     return " ".join(text.split(maxsplit=words)[:words])
 
 
+def _question(query: str, words: int) -> str:
+    [count] = _word_counts([query])
+    asked = (query if count <= words else question_in(query, len(query) * words // count)).split()
+    return " ".join(asked if len(asked) <= words else asked[: words // 2] + asked[-(words - words // 2) :])
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
-class QPPPRP(ReadsDocuments):
+class QPPPRP(ReadsDocuments, Predictor):
     """Our reading of Singh, Ganguly, Datta and Macdonald: the mean over i < j of P(d_i is preferred to d_j).
 
     Each pair is asked in both orders. A list of one document gives 0.5.
 
     Args:
         model: duoT5, or another model with a ``template`` and two ``answers`` to suit it.
+        revision: The commit of that model. A saved predictor records it.
+        depth: The documents that are compared.
         template: Takes the query and two documents.
         answers: The words for "the first" and for "the second".
-        words: Each document is cut to this many words.
+        words: The words that are read of each document: those that best match the query.
+        device: A torch device. By default it is a GPU if there is one.
     """
 
     model: str = "castorini/duot5-base-msmarco"
@@ -43,14 +59,16 @@ class QPPPRP(ReadsDocuments):
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"revision": self._llm().pinned_revision()}
 
-    def _predict(self, queries: Queries) -> np.ndarray:
+    def compute(self, queries: Queries) -> np.ndarray:
+        room = Room(self.words, _word_counts)
+        passages = room.passages(queries.text, self.documents(queries, self.depth), beside_query=False)
         prompts = [
             [
-                self.template.format(_cut(query, self.words), _cut(first, self.words), _cut(second, self.words))
+                self.template.format(_question(query, self.words), _cut(first, self.words), _cut(second, self.words))
                 for pair in itertools.combinations(texts, 2)
                 for first, second in (pair, pair[::-1])
             ]
-            for query, texts in zip(queries.text, self._documents(queries, self.depth), strict=True)
+            for query, texts in zip(queries.text, passages, strict=True)
         ]
         first_wins = self._llm().preference([prompt for asked in prompts for prompt in asked], *self.answers)
         return np.array(

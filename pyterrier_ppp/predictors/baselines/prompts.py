@@ -8,23 +8,34 @@ from typing import Any
 
 import numpy as np
 
-from ...core.base import Predictor, at_least
-from ...core.frames import Queries
-from ...llm.protocol import ask, fill
+from ...core.arguments import at_least
+from ...core.predictor import Predictor
+from ...core.queries import Queries
+from ...llm.asking import ask, report
+from ...llm.protocol import fill
+
+#: The probability of a word that a variation lacks.
+_UNSEEN = 1e-10
+#: The bytes of a digest that make a random value. A float holds them exactly.
+_BYTES = 6
 
 
 @dataclass(eq=False, repr=False)
 class Random(Predictor):
-    """A uniform value that depends only on the seed and the qid."""
+    """A uniform value that depends only on the seed and the qid.
+
+    Args:
+        seed: Gives other values.
+    """
 
     seed: int = at_least(0, 0)
 
-    def _inputs(self) -> list[list[str]]:
+    def input_columns(self) -> list[list[str]]:
         return [["qid"]]
 
-    def _predict(self, queries: Queries) -> np.ndarray:
+    def compute(self, queries: Queries) -> np.ndarray:
         digests = (hashlib.sha256(ascii((self.seed, qid)).encode()).digest() for qid in queries.keys)
-        return np.array([int.from_bytes(digest[:6]) / 2**48 for digest in digests])
+        return np.array([int.from_bytes(digest[:_BYTES]) / 256**_BYTES for digest in digests])
 
 
 def _unigrams(text: str) -> dict[str, float]:
@@ -37,14 +48,14 @@ def _unigrams(text: str) -> dict[str, float]:
 class PromptClarity(Predictor):
     """Minus the mean KL divergence of the prompt's unigrams from each variation's. Without variations, 0."""
 
-    def _inputs(self) -> list[list[str]]:
+    def input_columns(self) -> list[list[str]]:
         return [["qid", "query", "qvariations"]]
 
-    def _predict(self, queries: Queries) -> np.ndarray:
+    def compute(self, queries: Queries) -> np.ndarray:
         values = []
         for prompt, variations in zip(map(_unigrams, queries.text), queries.variations, strict=True):
             own = np.array(list(prompt.values()))
-            others = [[model.get(word, 1e-10) for word in prompt] for model in map(_unigrams, variations)]
+            others = [[model.get(word, _UNSEEN) for word in prompt] for model in map(_unigrams, variations)]
             values.append(-np.mean(np.log(own / others) @ own) if others else 0.0)
         return np.array(values)
 
@@ -62,10 +73,17 @@ def confidence(reply: str) -> float:
 
 @dataclass(eq=False, repr=False)
 class SelfEvaluation(Predictor):
-    """Asks the LLM whether it can answer."""
+    """Asks the LLM whether it can answer. Yes is 1, no is 0, a stated probability is itself, and anything else is 0.5.
+
+    Args:
+        llm: A ``HuggingFaceLLM``, an ``OpenAILLM``, a pyterrier_rag backend, or anything else that is an ``LLM``.
+        template: The request, with ``{query}`` where the prompt goes.
+    """
 
     llm: Any
     template: str = "Question: {query}\n\nCan you answer this question correctly? Reply with yes or no."
 
-    def _predict(self, queries: Queries) -> np.ndarray:
-        return np.array([confidence(reply) for reply in ask(self.llm, [fill(self.template, q) for q in queries.text])])
+    def compute(self, queries: Queries) -> np.ndarray:
+        replies = ask(self.llm, [fill(self.template, query=text) for text in queries.text])
+        report(queries.keys, replies, "get the value 0.5", usable=[bool(reply.text) for reply in replies])
+        return np.array([confidence(reply.text) for reply in replies])

@@ -8,13 +8,17 @@ from typing import Any
 import numpy as np
 from scipy.special import entr
 
-from ...core.base import Predictor, at_least
-from ...core.frames import Queries
+from ...core.arguments import at_least
+from ...core.predictor import Predictor
+from ...core.queries import Queries
 from ...corpus.relevance_model import RelevanceModel
 from ...corpus.retrieval import background
 from ...corpus.terrier import as_corpus
 
-_BLOCK = 128  # queries at a time, so that long lists stay in the processor's cache
+#: The queries that are computed at once, so that long lists stay in the processor's cache.
+_BLOCK = 128
+#: Values that differ by less than this are the same but for rounding.
+ROUNDING = 1e-12
 
 
 def _mean(scores: np.ndarray) -> np.ndarray:
@@ -34,13 +38,19 @@ def _last(scores: np.ndarray) -> np.ndarray:
 
 @dataclass(eq=False, repr=False)
 class ScorePredictor(Predictor):
-    """``corpus``, where given, makes |q| the number of distinct query terms that it holds."""
+    """A predictor that reads the retrieval scores. It needs no index, torch or Java.
+
+    Args:
+        depth: The scores that are read, k.
+        corpus: A Terrier index or a ``MemoryCorpus``. With one, the query's length |q| counts the distinct terms that
+            the corpus holds. Without one, it counts words.
+    """
 
     depth: int = at_least(1, 100)
     _: KW_ONLY
     corpus: Any = None
 
-    def _inputs(self) -> list[list[str]]:
+    def input_columns(self) -> list[list[str]]:
         return [["qid", "docno", "score", *["query"] * self._reads_query()]]
 
     def _reads_query(self) -> bool:
@@ -61,7 +71,7 @@ class ScorePredictor(Predictor):
 
     def _values(self, queries: Queries) -> np.ndarray:
         values = super()._values(queries)
-        if len(values) > 1 and np.ptp(values) < 1e-12:
+        if len(values) > 1 and np.ptp(values) < ROUNDING:
             warnings.warn(
                 f"{self!r} gives every query the same value: the lists are too short for its depth={self.depth}, "
                 "or their scores are tied. Retrieve more documents, or lower the depth.",
@@ -72,13 +82,18 @@ class ScorePredictor(Predictor):
 
 @dataclass(eq=False, repr=False)
 class UsesCorpusScore(ScorePredictor):
-    """``corpus_score`` is "mean" (of the whole list), "none", "ql" (needs ``corpus``), a number or a column's name."""
+    """A predictor that compares the scores with that of the whole corpus.
+
+    Args:
+        corpus_score: The corpus's score s_C: "mean" (of the whole list), "none", "ql" (the query's log likelihood in
+            ``corpus``), a number, or a column's name.
+    """
 
     _: KW_ONLY
     corpus_score: str | float = "mean"
 
     def _baseline(self, queries: Queries, divisor: bool = False) -> np.ndarray:
-        """As a divisor it is positive: "mean" is then the mean absolute score, and 0 counts as 1."""
+        """The corpus's score. As a divisor it is positive: "mean" is then the mean absolute score, and 0 counts as 1."""
         choice = self.corpus_score
         if choice == "mean":
             values = queries.list_mean(absolute=divisor)
@@ -95,13 +110,21 @@ class UsesCorpusScore(ScorePredictor):
             )
         return np.where(values == 0, 1, np.abs(values)) if divisor else values
 
-    def _predict(self, queries: Queries) -> np.ndarray:
+    def compute(self, queries: Queries) -> np.ndarray:
         return self._by_block(queries) / self._baseline(queries, divisor=True)
 
 
 @dataclass(eq=False, repr=False)
 class NQC(UsesCorpusScore):
-    """Normalised query commitment (Shtok, Kurland and Carmel): sd_k / |s_C|."""
+    """Normalised query commitment (Shtok, Kurland and Carmel): the deviation of the top scores, over |s_C|.
+
+    Example:
+        >>> results = pd.DataFrame({"qid": "1", "docno": ["a", "b"], "score": [3.0, 1.0]})
+        >>> ppp.NQC()(results)
+          qid docno  score  qpp
+        0   1     a    3.0  0.5
+        1   1     b    1.0  0.5
+    """
 
     def _formula(self, scores: np.ndarray) -> np.ndarray:
         return _deviation(scores)
@@ -130,7 +153,7 @@ class WIG(UsesCorpusScore):
     def _reads_query(self) -> bool:
         return True
 
-    def _predict(self, queries: Queries) -> np.ndarray:
+    def compute(self, queries: Queries) -> np.ndarray:
         return (_mean(queries.scores(self.depth)) - self._baseline(queries)) / np.sqrt(self._query_length(queries))
 
 
@@ -139,6 +162,9 @@ class NSigma(ScorePredictor):
     """n(sigma%) (Cummins, Jose and O'Riordan): the deviation of the scores above ``share`` of the best, over sqrt(|q|).
 
     If the best score is not positive, the list is first shifted to end at zero.
+
+    Args:
+        share: The share of the best score that a score must reach.
     """
 
     depth: int = at_least(1, 1000)
@@ -161,12 +187,12 @@ class NSigma(ScorePredictor):
         top = scores[:, : count.max()]
         return _deviation(np.where(np.arange(top.shape[1]) < count[:, None], top, np.nan))
 
-    def _predict(self, queries: Queries) -> np.ndarray:
+    def compute(self, queries: Queries) -> np.ndarray:
         return self._by_block(queries) / np.sqrt(self._query_length(queries))
 
 
 def running_deviation(scores: np.ndarray) -> np.ndarray:
-    """sd_k for every k."""
+    """The deviation of the first k scores, for every k."""
     return np.sqrt(np.maximum(_running_variance(scores), 0))
 
 
@@ -177,14 +203,14 @@ def _running_variance(scores: np.ndarray) -> np.ndarray:
 
 @dataclass(eq=False, repr=False)
 class SigmaMax(ScorePredictor):
-    """The largest sd_k over all k."""
+    """The largest deviation of the first j scores, over all j."""
 
     depth: int = at_least(1, 1000)
 
     def _formula(self, scores: np.ndarray) -> np.ndarray:
         return np.sqrt(np.fmax.reduce(_running_variance(scores), axis=1))
 
-    def _predict(self, queries: Queries) -> np.ndarray:
+    def compute(self, queries: Queries) -> np.ndarray:
         return self._by_block(queries)
 
 
@@ -202,13 +228,18 @@ class RSD(UsesCorpusScore):
     """Robust standard deviation (Roitman, Erera and Weiner): sqrt(sum of w_j v_j over samples of the list) / |s_C|.
 
     With ``corpus`` it is multiplied by the query's normalised perplexity. A sample is at most half of a list.
+
+    Args:
+        sample_size: The scores in one sample.
+        samples: The number of samples.
+        seed: Gives other samples.
     """
 
     sample_size: int = at_least(2, 20)
     samples: int = at_least(1, 100)
     seed: int = at_least(0, 0)
 
-    def _predict(self, queries: Queries) -> np.ndarray:
+    def compute(self, queries: Queries) -> np.ndarray:
         scores, baseline = queries.scores(self.depth), self._baseline(queries)
         lengths, total = np.isfinite(scores).sum(1), np.zeros(len(queries))
         for length in np.unique(lengths[lengths > 1]):

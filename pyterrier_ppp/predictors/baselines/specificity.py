@@ -10,13 +10,21 @@ import numpy as np
 from scipy.sparse.csgraph import dijkstra
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from ...core.base import Predictor, one_of
-from ...core.frames import Queries
-from ...neural.encoder import Encoder, Kind
-from ...neural.predictor import SENTENCE_ENCODER, ModelName, UsesEncoders
+from ...core.arguments import one_of
+from ...core.predictor import Predictor
+from ...core.queries import Queries
+from ...neural.backbone import Backbone, Task
+from ...neural.hub import SENTENCE_ENCODER, ModelName
+from ...neural.predictor import UsesEncoders
 from .terms import aggregate
 
 MAX_NEIGHBOURS = 30
+#: The cosines that are held at once.
+_CELLS = 10_000_000
+#: The least length of a vector, cosine of a neighbour and length of an edge. They keep divisions finite.
+_MIN_NORM, _MIN_COSINE, _MIN_DISTANCE = 1e-12, 1e-6, 1e-6
+#: PageRank's chance of following an edge.
+_DAMPING = 0.85
 
 
 class TermGraph:
@@ -24,16 +32,18 @@ class TermGraph:
 
     def __init__(self, words: list[str], vectors: np.ndarray, epsilon: float) -> None:
         self.numbers, self.epsilon = {word: i for i, word in enumerate(words)}, epsilon
-        self.vectors = vectors / np.maximum(np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True), 1e-12)
+        self.vectors = vectors / np.maximum(
+            np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True), _MIN_NORM
+        )
         self.neighbours: dict[int, list[int]] = {}
 
     def expand(self, terms: set[int]) -> set[int]:
         """Find the neighbours of these terms, and return them all."""
-        new, step = sorted(terms - self.neighbours.keys()), max(1, 10_000_000 // len(self.vectors))
+        new, step = sorted(terms - self.neighbours.keys()), max(1, _CELLS // len(self.vectors))
         for block in (new[i : i + step] for i in range(0, len(new), step)):
             for term, cosines in zip(block, self.vectors[block] @ self.vectors.T, strict=True):
                 cosines[term] = -1
-                near = np.flatnonzero(cosines >= max(self.epsilon * cosines.max(), 1e-6))
+                near = np.flatnonzero(cosines >= max(self.epsilon * cosines.max(), _MIN_COSINE))
                 self.neighbours[term] = near[np.argsort(-cosines[near], kind="stable")[:MAX_NEIGHBOURS]].tolist()
         return {other for term in terms for other in self.neighbours[term]}
 
@@ -48,28 +58,32 @@ class TermGraph:
 
 
 def centrality(weights: np.ndarray, metric: str) -> float:
-    """Of node 0 in a connected, undirected network."""
+    """The centrality of node 0 in a connected, undirected network."""
     size, degree = len(weights), np.count_nonzero(weights[0])
     if metric == "DC" or size == 1:
         return float(degree)
     if metric == "IEF":
         return float(np.log(np.count_nonzero(weights) / 2 / degree))
     if metric == "CC":
-        return float((size - 1) / dijkstra(np.where(weights > 0, np.maximum(1 - weights, 1e-6), 0), indices=0).sum())
-    return float(np.linalg.solve(np.eye(size) - 0.85 * weights / weights.sum(0), np.full(size, 0.15 / size))[0])
+        return float(
+            (size - 1) / dijkstra(np.where(weights > 0, np.maximum(1 - weights, _MIN_DISTANCE), 0), indices=0).sum()
+        )
+    return float(
+        np.linalg.solve(np.eye(size) - _DAMPING * weights / weights.sum(0), np.full(size, (1 - _DAMPING) / size))[0]
+    )
 
 
-def whole_words(encoder: Encoder) -> tuple[list[str], np.ndarray]:
+def whole_words(backbone: Backbone) -> tuple[list[str], np.ndarray]:
     """The words that the tokeniser keeps in one piece, with their input embeddings."""
-    tokenizer = encoder.layout.text.tokenizer
+    tokenizer = backbone.layout.text.tokenizer
     pieces = (tokenizer.decode([i]).strip() for i in range(tokenizer.get_vocab_size()))
     words = sorted({piece for piece in pieces if piece.isalpha() and piece.islower() and len(piece) > 1})
     found = {
         word: ids[0]
-        for word, ids in zip(words, encoder.layout.text.ids([f" {w}" for w in words]), strict=True)
+        for word, ids in zip(words, backbone.layout.text.ids([f" {w}" for w in words]), strict=True)
         if len(ids) == 1
     }
-    return list(found), encoder.model.get_input_embeddings().weight.numpy()[list(found.values())]
+    return list(found), backbone.model.get_input_embeddings().weight.numpy()[list(found.values())]
 
 
 _lock = threading.Lock()
@@ -81,6 +95,8 @@ class Specificity(UsesEncoders, Predictor):
 
     Args:
         metric: Closeness ("CC"), degree ("DC"), inverse edge frequency ("IEF") or "PageRank".
+        aggregate: How the words' centralities are combined: "mean", "max" or "sum".
+        epsilon: A word's neighbours are those whose cosine is at least this share of its nearest word's.
         model: The model whose input embeddings stand for words.
         vectors: Word vectors to use instead, such as word2vec's, as a mapping from word to vector.
     """
@@ -92,20 +108,20 @@ class Specificity(UsesEncoders, Predictor):
     model: ModelName = SENTENCE_ENCODER
     vectors: Mapping[str, Any] | None = None
 
-    def _frozen(self) -> list[tuple[ModelName, Kind]]:
-        return [(self.model, "mean")] if self.vectors is None else []
+    def _frozen(self) -> list[tuple[ModelName, Task]]:
+        return [(self.model, "text")] if self.vectors is None else []
 
     def _graph(self) -> TermGraph:
-        source = self._encoder(self.model, "mean") if self.vectors is None else self.vectors
+        source = self._backbone(self.model, "text") if self.vectors is None else self.vectors
         kept: tuple[Any, TermGraph] | None = getattr(self, "_kept", None)
         if kept is None or kept[0] is not source or kept[1].epsilon != self.epsilon:
             words = (
-                whole_words(source) if isinstance(source, Encoder) else (list(source), np.array(list(source.values())))
+                whole_words(source) if isinstance(source, Backbone) else (list(source), np.array(list(source.values())))
             )
             self._kept = kept = source, TermGraph(*words, self.epsilon)
         return kept[1]
 
-    def _predict(self, queries: Queries) -> np.ndarray:
+    def compute(self, queries: Queries) -> np.ndarray:
         with _lock:
             graph = self._graph()
             words = (sorted(set(re.findall(r"\w+", text.lower())) - ENGLISH_STOP_WORDS) for text in queries.text)

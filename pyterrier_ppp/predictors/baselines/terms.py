@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ...core.base import Predictor, one_of
-from ...core.frames import Queries, regroup
-from ...corpus.memory import Corpus
+from ...core.arguments import one_of
+from ...core.frames import regroup
+from ...core.predictor import Predictor
+from ...core.queries import Queries
+from ...corpus.protocol import Corpus
 from ...corpus.retrieval import background
 from ...corpus.terrier import as_corpus
 
@@ -19,7 +21,12 @@ def aggregate(values: np.ndarray, how: str) -> float:
 
 @dataclass(eq=False, repr=False)
 class TermPredictor(Predictor):
-    """One value for each distinct query term that the corpus holds, aggregated."""
+    """One value for each distinct query term that the corpus holds, aggregated. A query with none has 0.
+
+    Args:
+        corpus: A Terrier index or a ``MemoryCorpus``.
+        aggregate: How the terms' values are combined: "max", "mean" or "sum".
+    """
 
     corpus: Any
     aggregate: str = one_of("max", "mean", "sum")
@@ -27,7 +34,7 @@ class TermPredictor(Predictor):
     def _term_values(self, corpus: Corpus, terms: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def _predict(self, queries: Queries) -> np.ndarray:
+    def compute(self, queries: Queries) -> np.ndarray:
         corpus = as_corpus(self.corpus)
         terms = [np.unique(corpus.terms(text)) for text in queries.text]
         distinct, places = np.unique(np.concatenate(terms), return_inverse=True)
@@ -37,7 +44,7 @@ class TermPredictor(Predictor):
 
 @dataclass(eq=False, repr=False)
 class IDF(TermPredictor):
-    """log(N / df)."""
+    """Inverse document frequency: log(documents / documents with the term)."""
 
     def _term_values(self, corpus: Corpus, terms: np.ndarray) -> np.ndarray:
         return np.log(corpus.num_documents / corpus.frequencies(terms)[0])
@@ -45,7 +52,7 @@ class IDF(TermPredictor):
 
 @dataclass(eq=False, repr=False)
 class ICTF(TermPredictor):
-    """log(tokens / cf)."""
+    """Inverse collection term frequency: log(tokens / occurrences of the term)."""
 
     def _term_values(self, corpus: Corpus, terms: np.ndarray) -> np.ndarray:
         return -np.log(background(corpus, terms))
@@ -75,7 +82,7 @@ class SCS(TermPredictor):
 
     aggregate: str = one_of("sum", "max", "mean")
 
-    def _predict(self, queries: Queries) -> np.ndarray:
+    def compute(self, queries: Queries) -> np.ndarray:
         corpus, values = as_corpus(self.corpus), []
         for text in queries.text:
             terms, counts = np.unique(corpus.terms(text), return_counts=True)

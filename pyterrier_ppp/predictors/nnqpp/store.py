@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import faiss
 import numpy as np
 
 from ...core.frames import regroup, same_text
-from ...storage.saving import Saveable
+from ...core.saveable import Saveable
+from .index import Exact, Graph, from_array
 
-#: A larger store is searched through an HNSW graph, in half precision, which is quicker from about this size on.
-MAX_EXACT = 6000
-_LINKS, _BUILD_BREADTH, _SEARCH_BREADTH = 32, 64, 192
+#: A search asks for this many more than it needs: one may be hidden, and ties must break alike in any batch.
+_SPARE = 4
 
 
 @dataclass
@@ -28,7 +27,7 @@ class Neighbours:
 class QueryStore(Saveable):
     """Queries with the same text share one entry, which has their mean label. A store never changes once made."""
 
-    index: Any
+    index: Exact | Graph
     texts: list[str]
     #: For each query that was added: its qid, its entry and its label.
     qids: list[str]
@@ -42,7 +41,7 @@ class QueryStore(Saveable):
 
     @classmethod
     def empty(cls, width: int) -> Self:
-        return cls(faiss.IndexFlatIP(width), [], [], np.zeros(0, np.int64), np.zeros(0))
+        return cls(Exact(np.zeros((0, width), np.float32)), [], [], np.zeros(0, np.int64), np.zeros(0))
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -55,17 +54,8 @@ class QueryStore(Saveable):
         entries = np.array([numbers.setdefault(same_text(text), len(numbers)) for text in texts])
         distinct, first = np.unique(entries, return_index=True)
         new = first[distinct >= len(self)]
-        index: Any
-        if len(numbers) > MAX_EXACT and isinstance(self.index, faiss.IndexFlat):
-            index = faiss.IndexHNSWSQ(self.index.d, faiss.ScalarQuantizer.QT_fp16, _LINKS, faiss.METRIC_INNER_PRODUCT)  # type: ignore[arg-type]
-            index.hnsw.efConstruction, index.hnsw.efSearch = _BUILD_BREADTH, _SEARCH_BREADTH
-            index.train(vectors[:1])
-            index.add(self.index.reconstruct_n(0, len(self)))
-        else:
-            index = faiss.clone_index(self.index)
-        index.add(vectors if len(new) == len(vectors) else vectors[new])
         return QueryStore(
-            index,
+            self.index.extended(vectors if len(new) == len(vectors) else vectors[new]),
             [*self.texts, *(texts[i] for i in new)],
             [*self.qids, *qids],
             np.r_[self.entries, entries],
@@ -80,11 +70,9 @@ class QueryStore(Saveable):
         same = [e >= 0 and same_text(self.texts[e]) == same_text(t) for e, t in zip(entries, texts, strict=True)]
         return np.where(same, entries, -1)
 
-    def search(self, vectors: np.ndarray, k: int, hidden: np.ndarray, among: Any = None) -> Neighbours:
-        """The k nearest entries to each vector, other than its ``hidden`` entry. ``among`` is a faiss selector."""
-        # An exact index ignores the breadth. There are spare results, so that ties break the same way in any batch.
-        only = among and faiss.SearchParametersHNSW(sel=among, efSearch=_SEARCH_BREADTH)  # type: ignore[call-arg]
-        similarity, rows = self.index.search(vectors, k + 4, params=only)
+    def search(self, vectors: np.ndarray, k: int, hidden: np.ndarray, excluded: np.ndarray | None = None) -> Neighbours:
+        """The k nearest entries to each vector, other than its own ``hidden`` entry and those ``excluded`` for all."""
+        similarity, rows = self.index.search(vectors, k + _SPARE, excluded)
         absent = (rows < 0) | (rows == hidden[:, None])
         order = np.lexsort((rows, -similarity, absent))[:, :k]
         similarity, rows, absent = (np.take_along_axis(x, order, 1) for x in (similarity, rows, absent))
@@ -100,22 +88,16 @@ class QueryStore(Saveable):
         members = regroup(order, np.bincount(groups))
         for group in np.unique(groups[(group_of[found.rows] == groups[:, None]).any(1)]):
             rows = members[group]
-            others = self.search(vectors[rows], k, own[rows], faiss.IDSelectorNot(faiss.IDSelectorBatch(own[rows])))
+            others = self.search(vectors[rows], k, own[rows], excluded=own[rows])
             found.rows[rows], found.similarity[rows], found.labels[rows] = others.rows, others.similarity, others.labels
         return found
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"index": faiss.serialize_index(self.index)}
+        return super()._state() | {"index": self.index.as_array()}
 
     @classmethod
     def _restore(cls, state: dict[str, Any]) -> Self:
-        data, place = memoryview(state["index"]), 0
-
-        def take(size: int) -> bytes:
-            nonlocal place
-            return bytes(data[place : (place := place + size)])
-
-        return super()._restore(state | {"index": faiss.read_index(faiss.PyCallbackIOReader(take))})  # type: ignore[attr-defined]
+        return super()._restore(state | {"index": from_array(state["index"])})
 
     def _contents(self) -> str:
         return f"the text and labels of {len(self):,} training queries"

@@ -1,0 +1,3 @@
+"""The command line: ``pyterrier-ppp`` or ``python -m pyterrier_ppp``."""
+
+from .commands import main as main

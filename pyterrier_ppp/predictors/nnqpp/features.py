@@ -1,0 +1,47 @@
+"""What the default NNQPP knows of a query besides its judge's reading: the scores' shape, and similar past queries."""
+
+import numpy as np
+
+from ...core.queries import Queries
+from ...core.ranking import SCORE_DEPTH
+from ...learning.linear import Block
+from .store import Neighbours
+
+#: The spreads of the top 100 and the top 10 start with some weight, as a few dozen queries are too few to find it.
+SCORE_BLOCKS = [Block(width=1, variance=0.1, follows=(0.25,)), Block(width=9, variance=0.01, follows=(0.1,))]
+NEIGHBOUR_BLOCK = Block(width=5, variance=0.003)
+#: The ranks, counted from 0, whose scores are features, and the depth of the nearer spread.
+_RANKS, _TOP = [0, 1, 4, 9], 10
+#: A neighbour's weight falls by a factor of e for each 1 / _SHARPNESS of cosine.
+_SHARPNESS = 10
+#: The weight of an imagined neighbour with the mean label, which outweighs neighbours that are far away.
+_PRIOR_WEIGHT = 0.1
+#: Keep divisions finite where all scores tie, and where there is no neighbour.
+_TINY_SPREAD, _TINY_WEIGHT = 1e-6, 1e-30
+
+
+def score_features(queries: Queries) -> np.ndarray:
+    """The shape of the top scores, and the query's length. Multiplying the scores by a constant changes nothing."""
+    scores = queries.scores(SCORE_DEPTH)
+    size = np.nanmean(np.abs(scores), 1)
+    scores = scores / np.where(size > 0, size, 1)[:, None]
+    count, spread = np.isfinite(scores).sum(1), np.nanstd(scores, 1)
+    tops = np.take_along_axis(scores, np.minimum(_RANKS, count[:, None] - 1), 1)  # a short list repeats its last
+    standard = (tops - np.nanmean(scores, 1, keepdims=True)) / (spread[:, None] + _TINY_SPREAD)
+    gaps = np.c_[spread, np.nanstd(scores[:, :_TOP], 1), tops[:, :1] - tops[:, 1:3]]
+    return np.c_[np.sqrt(gaps), standard, np.log(count), np.log1p([len(text.split()) for text in queries.text])]
+
+
+def neighbour_features(found: Neighbours, mean_label: float) -> np.ndarray:
+    """The neighbours' mean label, that mean where they are close, how close they are, and how much they disagree."""
+    closeness = np.exp(_SHARPNESS * (found.similarity - 1.0)) * (found.rows >= 0)
+    weights = closeness / (closeness.sum(1, keepdims=True) + _TINY_WEIGHT)
+    labels = found.labels - mean_label
+    mean = (weights * labels).sum(1)
+    return np.c_[
+        mean,
+        (closeness * labels).sum(1) / (closeness.sum(1) + _PRIOR_WEIGHT),
+        found.similarity[:, 0],
+        found.similarity.mean(1),
+        np.sqrt((weights * (labels - mean[:, None]) ** 2).sum(1)),
+    ]

@@ -1,0 +1,47 @@
+"""The pairs of a query and a document that a relevance model reads."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.documents import ReadsDocuments
+from ..core.excerpts import Passage
+from ..core.frames import regroup
+from ..core.queries import Queries
+from ..neural import hub
+from ..neural.backbone import Backbone
+from ..neural.encoder import Encoder
+from ..neural.predictor import UsesEncoders
+from ..neural.tokens import Parts
+
+
+def trained_judge(encoder: Encoder) -> Encoder:
+    traits = encoder.backbone.traits
+    if not traits.trained:
+        raise RuntimeError(
+            f"model={traits.name!r} has no trained relevance head, so it cannot judge documents as it is. "
+            f"Name a cross-encoder such as {hub.CROSS_ENCODER!r}, or fit an NNQPP."
+        )
+    return encoder
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ReadsPairs(UsesEncoders, ReadsDocuments):
+    """A stage whose encoder reads documents."""
+
+    def _passages(self, backbone: Backbone, queries: Queries, depth: int, paired: bool = False) -> list[list[str]]:
+        """The part of each top document that the backbone has room for, beside its query (``paired``) or alone."""
+        room = backbone.layout.room(min(self.max_length, backbone.traits.limit), parts=1 + paired)
+        return room.passages(queries.text, self.documents(queries, depth), beside_query=paired)
+
+    def _pairs(self, backbone: Backbone, queries: Queries, depth: int) -> list[list[Parts]]:
+        """Each query with each of its top documents. Where either is in a script that the backbone cannot read, it
+        gets no document, so that it can form no opinion of that one."""
+        passages = self._passages(backbone, queries, depth, paired=True)
+        sizes = [len(texts) for texts in passages]
+        flat = [(query, text) for query, texts in zip(queries.text, passages, strict=True) for text in texts]
+        readable = np.repeat([backbone.can_read(query) for query in queries.text], sizes)
+        readable[readable] = self._readable(
+            backbone, [text for (_, text), ok in zip(flat, readable, strict=True) if ok]
+        )
+        return regroup([pair if ok else (pair[0], Passage()) for pair, ok in zip(flat, readable, strict=True)], sizes)
