@@ -15,9 +15,7 @@ import pyterrier_ppp as ppp
 from pyterrier_ppp.neural import devices, inference, network
 from pyterrier_ppp.neural.backends import kernels
 from pyterrier_ppp.neural.encoder import Outputs
-from pyterrier_ppp.neural.hub import (
-    SENTENCE_ENCODER,  # noqa: F401
-)
+from pyterrier_ppp.neural.hub import CROSS_ENCODER, SENTENCE_ENCODER  # noqa: F401
 
 
 def options(description, sections, **more):

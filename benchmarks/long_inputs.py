@@ -19,7 +19,7 @@ def hidden(frame, other_words, count=800, seed=0):
         start, before = rng.integers(len(other_words) - count), rng.integers(count + 1)
         around = other_words[start : start + count]
         texts.append(" ".join([*around[:before], text, *around[before:]]))
-    return frame.assign(text=frame.text.mask(frame.index.isin(top.index), top.text.where(False, texts)))
+    return frame.assign(text=top.assign(text=texts).text.combine_first(frame.text))
 
 
 def documents(options):

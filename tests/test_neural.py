@@ -211,7 +211,7 @@ def test_rounding_a_batch_adds_one_short_row_and_leaves_few_sizes(lengths):
 
 def test_each_distinct_input_is_encoded_once(model, monkeypatch):
     seen, forward = [], Encoder.forward
-    monkeypatch.setattr(Encoder, "forward", lambda self, b: seen.extend(n for n, _ in b.blocks) or forward(self, b))
+    monkeypatch.setattr(Encoder, "forward", lambda self, b: seen.append(int((b.ids == 2).sum())) or forward(self, b))
     output = encode(pretrained(model, "judge"), PAIRS * 5, FULL)
     assert sum(seen) == len(PAIRS) and torch.equal(output[:4], output[16:])
 
@@ -255,7 +255,7 @@ def test_running_out_of_memory_shrinks_the_batch_and_changes_nothing(model, plan
     )
 
     def cramped(self, batch, embedded=None):
-        if len(batch.ids) > 80:
+        if len(batch.ids) > 96:
             refused.append(self.backbone.training)
             raise torch.OutOfMemoryError
         return forward(self, batch, embedded)

@@ -13,7 +13,7 @@ UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u2fdf\u3040-\u9fff"
 #: No text has more characters a token than this, so a tokeniser never needs to see more than a model can read.
 MAX_CHARACTERS_A_TOKEN = 16
 #: The tokens of the part of a long document that is read. With more, the rest of the text blurs the part that matches.
-WINDOW_TOKENS = 144
+WINDOW_TOKENS = 112
 #: A first line no longer than this is the document's title, and is read with any part of it.
 _MAX_TITLE = 200
 #: A window moves in steps of one block. These are its blocks' weights, which put the matches near its middle.

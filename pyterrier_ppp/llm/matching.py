@@ -16,6 +16,7 @@ _NEGATIONS = frozenset(("not", "no", "never", "non", "neither", "nor", "不", "�
 _AFTER_NEGATION = frozenset((*_ARTICLES, "in", "at", "on", "by", "from", "be", "been", "found", "actually", "是"))
 #: A word such as the A of "vitamin A" or the II of "Charles II", which tells one of a series from the others.
 _SERIAL = re.compile(r"[a-z]|[ivx]{2,4}|\w+[+#-]")
+_DIRECTIONS = frozenset(("north", "south", "east", "west"))
 _VERDICTS = {"yes": True, "true": True, "no": False, "false": False}
 _OPTION = r"[\s*_$\"'(\[{]*(?:\\(?:boxed|text)\{)*(?:(?i:option|choice) )?\(?([A-J]\b(?![+#'’]|-\w|\.\w)|[a-j](?=\s*$|[.)\]*]))"
 #: The ways of naming one's choice, from the plainest. After the first, "A" and "I" before a word are no options.
@@ -86,11 +87,18 @@ def _holds_in_order(said: list[str], wanted: list[str]) -> bool:
 
 
 def _lacks_a_key_word(said: list[str], wanted: list[str]) -> bool:
-    """Numbers, months, negations and serial letters change the meaning. An initial in a name may be left out."""
+    """Numbers, months, negations, directions and serial letters change the meaning. An initial in a name may be left out."""
     missing = set(wanted).difference(said)
     if any(is_number(word) or word in MONTHS or word in _NEGATIONS for word in missing):
         return True
-    after = {(before, word) for before, word in zip(said, said[1:], strict=False) if _SERIAL.fullmatch(word)}
+    if missing & _DIRECTIONS and _DIRECTIONS.intersection(said).difference(wanted):
+        return True
+    # A fraction or a score, such as 1/2 or 3-2, means something else the other way round.
+    numbers = [pair for pair in zip(wanted, wanted[1:], strict=False) if all(map(is_number, pair))]
+    said_pairs = set(zip(said, said[1:], strict=False))
+    if len(wanted) == 2 and any(pair not in said_pairs and pair[::-1] in said_pairs for pair in numbers):
+        return True
+    after = {(before, word) for before, word in said_pairs if _SERIAL.fullmatch(word)}
     for i, word in enumerate(wanted):
         if _SERIAL.fullmatch(word) and word != "s" and (pair := tuple(wanted[i - 1 : i + 1])) not in after and i:
             replaced = any(before == pair[0] and other != "s" for before, other in after)

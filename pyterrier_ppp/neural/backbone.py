@@ -24,8 +24,8 @@ Task = Literal["classifier", "text"]
 MONO_T5_PROMPT, MONO_T5_ANSWERS = ("Query:", "Document:", "Relevant:"), ("false", "true")
 #: DeBERTa's first version overflows in bf16.
 _FULL_PRECISION_ONLY = ("deberta",)
-#: A GPU gets few distinct widths, each a multiple of this.
-_GPU_WIDTH_STEP = 16
+#: A padded batch has one of few widths, each a multiple of this, as kernels are chosen and kept for each shape.
+_GPU_WIDTH_STEP, _CPU_WIDTH_STEP = 16, 4
 _lock = threading.RLock()
 
 
@@ -117,9 +117,9 @@ class Backbone(nn.Module, Saveable):
 
     def padding(self, longest: int, runtime: Runtime) -> int | None:
         """The width to pad a batch to, or None if its rows are laid end to end."""
-        if runtime.on_gpu:
-            return min(longest + -longest % _GPU_WIDTH_STEP, self.traits.limit)
-        return longest if self.back_end.pads else None
+        if not (runtime.on_gpu or self.back_end.pads):
+            return None
+        return min(longest + -longest % (_GPU_WIDTH_STEP if runtime.on_gpu else _CPU_WIDTH_STEP), self.traits.limit)
 
     @functools.cached_property
     def _scripts(self) -> set[str | None]:

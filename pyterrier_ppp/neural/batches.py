@@ -15,12 +15,6 @@ from .devices import to_device
 _ROUNDING_BITS = 3
 
 
-def round_up(count: int) -> int:
-    """The next of a few standard counts, at most an eighth more. oneDNN compiles and keeps kernels for each count."""
-    step = 1 << max(0, count.bit_length() - 1 - _ROUNDING_BITS)
-    return count + -count % step
-
-
 @dataclass
 class Batch:
     """Rows laid end to end. Each block is a number of rows of one width, and only ``mask`` marks padding."""
@@ -65,9 +59,13 @@ class Batch:
         with torch.autocast(tokens.device.type, enabled=False):
             return torch.cat([(w.mT @ x / w.sum(1).clamp(min=1)[..., None]).flatten(1) for w, x in pairs])
 
-    def rounded(self) -> "Batch":
-        """An unpadded batch with one more row at its end, which brings its tokens to a standard count."""
-        extra = round_up(len(self.ids)) - len(self.ids)
+    def rounded(self, step: int | None = None) -> "Batch":
+        """An unpadded batch with one more row at its end, which brings its tokens to a multiple of ``step``.
+
+        oneDNN compiles and keeps kernels for each count of tokens, so memory would grow with every new count.
+        By default the step grows with the batch, and adds at most an eighth.
+        """
+        extra = -len(self.ids) % (step or 1 << max(0, len(self.ids).bit_length() - 1 - _ROUNDING_BITS))
         if self.mask is not None or not extra:
             return self
         table = torch.stack([self.ids, self.types, self.positions, self.segments])

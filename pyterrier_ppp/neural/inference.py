@@ -17,6 +17,8 @@ from .tokens import Parts
 
 #: Tokens a batch. A CPU is fastest when a batch stays in its cache.
 CPU_BUDGET, GPU_BUDGET = 768, 131_072
+#: An unpadded batch is filled up to a multiple of this many tokens.
+_TOKEN_STEP = 32
 #: Fewer inputs than this are not worth sharing among processes.
 MIN_SHARED = 64
 
@@ -32,7 +34,7 @@ def run_rows(encoder: Encoder, rows: Rows, runtime: Runtime) -> Outputs:
         batch = rows.batch(index, runtime.device, padded(int(rows.lengths[index[0]])))
         # Inference mode is quicker, but a model's own code may keep tensors, which training could then not use.
         with torch.inference_mode(not backbone.back_end.pads), torch.no_grad(), backbone.autocast(runtime, False):
-            return encoder(batch)
+            return encoder(batch.rounded(_TOKEN_STEP))
 
     def run(budget: int) -> Outputs:
         count, done = len(rows.lengths), 0
