@@ -9,7 +9,6 @@ import tempfile
 
 import common
 import data
-import speed
 
 import pyterrier_ppp as ppp
 
@@ -22,7 +21,7 @@ def int8(options):
 
     source = snapshot_download(common.CROSS_ENCODER, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     everything = data.msmarco_dev(options.data)[0]
-    frame, calibration = everything[-400:], speed.pairs_of(everything[:100])
+    frame, calibration = everything[-400:], common.pairs_of(everything[:100])
     with tempfile.TemporaryDirectory() as folder:
         exported = CrossEncoder(source, backend="onnx")
         exported.save_pretrained(folder)
@@ -38,13 +37,13 @@ def int8(options):
     wrapper.model = nncf.quantize(wrapper.model, samples, model_type=nncf.ModelType.TRANSFORMER, subset_size=100)
     wrapper.request = openvino.Core().compile_model(wrapper.model, "CPU")
     runs = {
-        f"{name} int8, batches of {size}": functools.partial(rival.predict, speed.pairs_of(frame), batch_size=size)
+        f"{name} int8, batches of {size}": functools.partial(rival.predict, common.pairs_of(frame), batch_size=size)
         for name, rival in rivals.items()
         for size in (8, 32)
     }
     times = common.race(3, ours=lambda: ppp.NNQPP(depth=1).predict(frame), **runs)
     for name in runs:
-        speed.ratio("NNQPP(depth=1)", name, times.ours, times[name])
+        common.ratio("NNQPP(depth=1)", name, times.ours, times[name])
 
 
 if __name__ == "__main__":

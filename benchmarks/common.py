@@ -18,6 +18,12 @@ from pyterrier_ppp.neural.encoder import Outputs
 from pyterrier_ppp.neural.hub import CROSS_ENCODER, SENTENCE_ENCODER  # noqa: F401
 
 
+def quieten():
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    warnings.simplefilter("ignore")
+
+
 def options(description, sections, **more):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", help="the data folder")
@@ -26,9 +32,7 @@ def options(description, sections, **more):
         parser.add_argument(
             f"--{name.replace('_', '-')}", default=default, type=str if default is None else type(default)
         )
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    warnings.simplefilter("ignore")
+    quieten()
     if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2":  # to stand in for an older processor
         devices.cpu_has = kernels.cpu_has = lambda feature: feature == "avx2"
     return parser.parse_args()
@@ -52,9 +56,17 @@ def with_interval(row, statistic):
     return f"{row[statistic]:.3f} ({row[f'{statistic} low']:.2f} to {row[f'{statistic} high']:.2f})"
 
 
-def timed(work):
+def pairs_of(frame):
+    return list(zip(frame["query"], frame.text, strict=True))
+
+
+def ratio(work, against, ours, theirs):
+    print(f"{work}: {theirs / ours:.2f}x {against} ({ours:.3f} s against {theirs:.3f} s)", flush=True)
+
+
+def timed(work, *arguments):
     start = time.perf_counter()
-    result = work()
+    result = work(*arguments)
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter() - start, result

@@ -12,7 +12,7 @@ import data
 import numpy as np
 import pandas as pd
 import pyterrier as pt
-from speed import ratio
+from common import ratio
 
 import pyterrier_ppp as ppp
 from pyterrier_ppp.predictors.baselines.scores import rank_samples

@@ -28,7 +28,9 @@ def documents(options):
         frame, qrels = runs.results(options.data, name), runs.qrels(options.data, name)
         rows = {"plain": frame, "among 800 words": hidden(frame, other_words)}
         table = ppp.compare({k: ppp.NNQPP().predict(v) for k, v in rows.items()}, frame, qrels)[:-1]
-        common.show(name, {"passages": table.name, "Kendall": [common.with_interval(r, "Kendall") for _, r in table.iterrows()]})
+        common.show(
+            name, {"passages": table.name, "Kendall": [common.with_interval(r, "Kendall") for _, r in table.iterrows()]}
+        )
 
 
 def preambles(options):
@@ -37,11 +39,15 @@ def preambles(options):
     preamble = " ".join(" ".join(data.msmarco_dev(options.data)[0].text[:40]).split()[:1000])
     forms = {"plain": "{1}", "preamble first": "{0}\n\n{1}", "preamble last": "{1}\n\n{0}"}
     predicted = {
-        name: common.out_of_fold(ppp.VAP3(), prompts.assign(query=[form.format(preamble, q) for q in prompts["query"]]), prompts)
+        name: common.out_of_fold(
+            ppp.VAP3(), prompts.assign(query=[form.format(preamble, q) for q in prompts["query"]]), prompts
+        )
         for name, form in forms.items()
     }
     table = ppp.compare(predicted, prompts, prompts, strata="source")[:-1]
-    common.show("adarague", {"prompts": table.name, "AUROC": [common.with_interval(r, "AUROC") for _, r in table.iterrows()]})
+    common.show(
+        "adarague", {"prompts": table.name, "AUROC": [common.with_interval(r, "AUROC") for _, r in table.iterrows()]}
+    )
 
 
 def rewriting(options):

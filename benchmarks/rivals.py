@@ -13,7 +13,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 def cross_encoder(model):
     from sentence_transformers import CrossEncoder
 
-    encoder = CrossEncoder(model, num_labels=1, max_length=256)
+    encoder = CrossEncoder(model, num_labels=1, max_length=256, device=DEVICE)
     return encoder.to(torch.bfloat16) if DEVICE == "cuda" else encoder
 
 
@@ -22,7 +22,7 @@ def train_cross_encoder(model, pairs, labels, batch_size):
     from datasets import Dataset
     from sentence_transformers import cross_encoder as library
 
-    encoder = library.CrossEncoder(model, num_labels=1, activation_fn=torch.nn.Sigmoid())
+    encoder = library.CrossEncoder(model, num_labels=1, activation_fn=torch.nn.Sigmoid(), device=DEVICE)
     table = Dataset.from_dict({"first": [p[0] for p in pairs], "second": [p[1] for p in pairs], "label": labels})
     with tempfile.TemporaryDirectory() as folder:
         arguments = library.CrossEncoderTrainingArguments(
@@ -32,6 +32,7 @@ def train_cross_encoder(model, pairs, labels, batch_size):
             learning_rate=2e-5,
             warmup_steps=len(pairs) // batch_size // 10,
             bf16=DEVICE == "cuda",
+            use_cpu=DEVICE == "cpu",
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,

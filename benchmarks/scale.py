@@ -37,7 +37,7 @@ def store(options):
     )
     with tempfile.TemporaryDirectory() as folder:
         saving.save(built, folder)
-        opening, opened = common.timed(lambda: saving.load(folder))
+        opening, opened = common.timed(lambda: ppp.load(folder))
     exact, probes = faiss.IndexFlatIP(vectors.shape[1]), ppp.NNQPP()._embed(list(frame["query"][:200]))
     exact.add(vectors)
     slow, truth = common.timed(lambda: [exact.search(probe[None], 10)[1][0] for probe in probes])

@@ -14,24 +14,19 @@ import pandas as pd
 import pyterrier as pt
 import rivals
 import transformers
+from common import pairs_of, ratio
 from scipy.stats import spearmanr
 
 import pyterrier_ppp as ppp
 from pyterrier_ppp.core.predictor import log_loss
 from pyterrier_ppp.core.queries import Queries
+from pyterrier_ppp.neural import hub
 from pyterrier_ppp.neural.inference import encode
+from pyterrier_ppp.neural.readouts import Judgment, SentenceVector
 from pyterrier_ppp.predictors.nnqpp.index import MAX_EXACT
 
 #: A GPU needs more work to be timed.
 SCALE = 8 if rivals.DEVICE == "cuda" else 1
-
-
-def pairs_of(frame):
-    return list(zip(frame["query"], frame.text, strict=True))
-
-
-def ratio(work, against, ours, theirs):
-    print(f"{work}: {theirs / ours:.2f}x {against} ({ours:.3f} s against {theirs:.3f} s)", flush=True)
 
 
 def bert_base(folder):
@@ -95,7 +90,7 @@ def nnqpp_training(options):
     ours, fitted = common.timed(lambda: ppp.NNQPP.paper(common.CROSS_ENCODER).fit(train, labels, valid[:100], labels))
     # The rival is handed its inputs ready made, so only we pay for the store.
     inputs = [
-        [(f"{q} [SEP] {n}", f"{y} [SEP] {d}") for q, n, y, d in fitted._examples(Queries(f)).flat()]
+        [(f"{q} [SEP] {n}", f"{y} [SEP] {d}") for q, n, y, d in fitted._read(Queries(f))[1].flat()]
         for f in (train, valid)
     ]
     targets = [labels.set_index("qid").label[f.qid].to_numpy() for f in (train, valid)]
@@ -123,13 +118,30 @@ def vap3(options):
     ratio(f"VAP3.paper().predict, {len(test)} prompts", "a textbook loop", times.ours, times.theirs)
 
 
+def other_backbones(options):
+    """The tuned path beyond BERT: XLM-R as a judge, and MPNet in VAP3."""
+    from sentence_transformers import SentenceTransformer
+
+    frame, rival = data.msmarco_dev(options.data)[0].tail(300), rivals.cross_encoder(hub.MULTILINGUAL_CROSS_ENCODER)
+    qpp = ppp.NNQPP(hub.MULTILINGUAL_CROSS_ENCODER, depth=1)
+    times = common.race(3, theirs=lambda: rival.predict(pairs_of(frame)), ours=lambda: qpp.predict(frame))
+    ratio("The multilingual judge, 300 pairs", "CrossEncoder", times.ours, times.theirs)
+    prompts, encoder = data.prompts(options.data, "adarague"), SentenceTransformer(hub.PROMPT_ENCODER)
+    vap3, test = ppp.VAP3().fit(prompts[::20], prompts), prompts.sample(500, random_state=0)
+    times = common.race(3, theirs=lambda: encoder.encode(test["query"].tolist()), ours=lambda: vap3.predict(test))
+    ratio("VAP3(), 500 prompts", "sentence-transformers' encode", times.ours, times.theirs)
+
+
 class EncodersOnly(pt.Transformer):
     """Calls a predictor's encoders on ready-made inputs, and passes its frame on untouched."""
 
     def __init__(self, qpp, pairs):
-        self.calls, self.runtime = [(qpp._network().encoder, pairs)], qpp._runtime()
+        self.calls, self.runtime = (
+            [(qpp.network_.encoder if qpp.fitted else qpp._encoder(qpp.model, Judgment()), pairs)],
+            qpp._runtime(),
+        )
         if qpp.fitted:
-            self.calls.append((qpp._encoder(qpp.store_model, "mean"), [pairs[0][:1]]))
+            self.calls.append((qpp._encoder(qpp.store_model, SentenceVector()), [pairs[0][:1]]))
 
     def transform(self, frame):
         for encoder, inputs in self.calls:
@@ -179,4 +191,4 @@ def importing(options):
 
 
 if __name__ == "__main__":
-    common.run(__doc__, [agreement, prediction, nnqpp_training, vap3, one_query, importing])
+    common.run(__doc__, [agreement, prediction, nnqpp_training, vap3, other_backbones, one_query, importing])

@@ -7,19 +7,20 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextlib.contextmanager
-def serve(answer):
-    """Yields the base URL, and the list of (prompt, authorisation) received."""
-    received = []
+def serve(answer, requests=None):
+    """Yields the base URL, and the list of (prompt, authorisation) received. Whole requests are added to ``requests``."""
+    received, requests = [], [] if requests is None else requests
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             prompt = request["messages"][-1]["content"]
             received.append((prompt, self.headers["Authorization"]))
+            requests.append({"path": self.path, "headers": dict(self.headers), **request})
             status, content = answer(prompt)
             choice = {
                 "index": 0,
-                "finish_reason": "stop",
+                "finish_reason": content.get("finish_reason", "stop"),
                 "logprobs": None,
                 "message": {"role": "assistant", **content},
             }

@@ -15,6 +15,8 @@ from .stage import Stage
 
 #: The names under which collections keep a document's body. The first that a frame has is read.
 BODY_COLUMNS = ("text", "body", "contents", "abstract")
+#: A body that begins with a title of this many words has had the title put in front of it already.
+_REPEATED_WORDS = 3
 RANKED = [["qid", "query", "docno", "score"], ["qid", "query", "docno", "rank"]]
 
 
@@ -34,7 +36,8 @@ def joined(fields: Sequence[Any]) -> Any:
     """One field a line, so that a title stays apart. If there is no text, the body is returned for an error to show."""
     *others, body = fields
     start = body if isinstance(body, str) else ""
-    titles = [str(field) for field in others if pd.notna(field) and not start.startswith(str(field).strip())]
+    titles = [title for field in others if pd.notna(field) and (title := str(field).strip())]
+    titles = [title for title in titles if not (start.startswith(title) and len(title.split()) >= _REPEATED_WORDS)]
     if not titles or not (isinstance(body, str) or pd.isna(body)):
         return body
     return "\n".join(filter(None, [*titles, start]))

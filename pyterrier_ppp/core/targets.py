@@ -29,8 +29,9 @@ def as_measure(measure: Measure | str) -> Measure:
     if not isinstance(measure, str):
         return measure
     try:
-        return ir_measures.parse_measure(measure)
-    except (NameError, ValueError):
+        (found := ir_measures.parse_measure(measure)).validate_params()
+        return found
+    except (AssertionError, NameError, ValueError):
         pass
     try:
         [found] = ir_measures.parse_trec_measure(measure)

@@ -103,7 +103,8 @@ def per_query_values(table: pd.DataFrame, measure: Measure | str | None) -> pd.D
         return _chosen_measure(table.rename(columns={"value": "label"}), measure)
     for column, other in (("qid", "docno"), ("docno", "qid")):
         if list(table.columns) == QRELS[3]:
-            names = table[column][:_SAMPLE].unique()
+            first = table[:_SAMPLE]
+            names = first[column][(first[other] != "all") | (first[other] == "all").all()].unique()
             if 2 * len(_measures_among(names)) > len(names):
                 return _chosen_measure(table.rename(columns={column: "measure", other: "qid"}), measure)
     return None

@@ -62,7 +62,10 @@ def label_answers(frame: pd.DataFrame, match: str | Match = "overlap") -> pd.Dat
     replies = _replies(queries)
     both = zip(replies, _gold_answers(queries), strict=True)
     labels = [max(float(matches(reply.text, gold)) for gold in golds) for reply, golds in both]
-    usable = [reply.state in ("whole", "refused") or bool(reply.text and label == 1) for reply, label in zip(replies, labels, strict=True)]
+    usable = [
+        reply.state in ("whole", "refused") or bool(reply.text and label == 1)
+        for reply, label in zip(replies, labels, strict=True)
+    ]
     report(queries.keys, replies, "have no label", usable)
     return pd.DataFrame({"qid": queries.qids, "label": labels}).loc[usable].reset_index(drop=True)
 

@@ -23,6 +23,7 @@ INTERNAL = {
     "Preamble": "core.preambles",
     "ProbedJudgment": "neural.readouts",
     "QueryStore": "predictors.nnqpp.store",
+    "RuleHead": "predictors.nnqpp.rules",
     "SentenceVector": "neural.readouts",
     "Summary": "neural.readouts",
 }

@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from .tree import Writer
 
 #: A save holds a lock on this file of its draft. The system frees the lock if the process is killed.
 _LOCK = "lock"
+_SECONDS_TO_LOCK = 60
 _TAG_BYTES = 6
 
 
@@ -45,30 +47,28 @@ def _draft(folder: Path) -> Iterator[tuple[Path, str]]:
     """A locked, hidden folder to write in, and the tag of this save."""
     # An existing folder may be a mount point, and files can only be renamed within one file system.
     place = folder if folder.exists() else folder.parent
-    while True:
-        tag = secrets.token_hex(_TAG_BYTES)
-        draft = place / f".{folder.name}.{tag}.partial"
-        try:
-            draft.mkdir(parents=True)
-            with FileLock(draft / _LOCK):
-                # Another save may have taken the draft for an abandoned one just before it was locked.
-                if (draft / _LOCK).exists():
-                    yield draft, tag
-                    return
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+    tag = secrets.token_hex(_TAG_BYTES)
+    draft = place / f".{folder.name}.{tag}.partial"
+    try:
+        draft.mkdir(parents=True)
+        with FileLock(draft / _LOCK):
+            yield draft, tag
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _clear_abandoned_drafts(folder: Path) -> set[str]:
-    """Delete what killed saves left. Returns the tags of the saves that are still going on."""
+    """Delete what killed saves left. Returns the tags of the saves that may still be going on."""
     named, live = re.compile(rf"\.{re.escape(folder.name)}\.([0-9a-f]+)\.partial"), set()
     for draft in [*folder.parent.glob(".*.partial"), *folder.glob(".*.partial")]:
         if found := named.fullmatch(draft.name):
-            try:
-                with FileLock(draft / _LOCK, timeout=0):
-                    shutil.rmtree(draft, ignore_errors=True)
-            except (Timeout, OSError):
-                live.add(found[1])
+            live.add(found[1])
+            with contextlib.suppress(Timeout, OSError):
+                # A save writes only once it has its lock, so a new, empty draft may be about to be locked.
+                if set(os.listdir(draft)) - {_LOCK} or time.time() - draft.stat().st_mtime > _SECONDS_TO_LOCK:
+                    with FileLock(draft / _LOCK, timeout=0):
+                        shutil.rmtree(draft, ignore_errors=True)
+                    live.remove(found[1])
     return live
 
 

@@ -14,6 +14,7 @@ import pytest
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
+from tiny import run, value
 
 import pyterrier_ppp as ppp
 from pyterrier_ppp.corpus.relevance_model import RelevanceModel
@@ -23,14 +24,6 @@ from pyterrier_ppp.predictors.baselines.scores import rank_samples
 from pyterrier_ppp.predictors.baselines.specificity import centrality
 
 sd, mean = statistics.pstdev, statistics.fmean
-
-
-def run(scores, query="four words in here"):
-    return pd.DataFrame({"qid": "1", "query": query, "docno": [f"d{i}" for i in range(len(scores))], "score": scores})
-
-
-def value(predictor, frame):
-    return predictor.predict(frame).iloc[0]
 
 
 @given(st.lists(st.floats(0.1, 50), min_size=1, max_size=30), st.integers(1, 12))
@@ -153,35 +146,6 @@ def test_agrees_with_qpptk_on_cranfield(real_data, tmp_path, monkeypatch):
         values = predictor.predict(results)[theirs.index]
         assert values.corr(theirs[name]) > 0.9999, name
         assert ((values - theirs[name]).abs() > 1e-6).sum() <= ("clarity" in name), name
-
-
-def test_terrier_and_memory_statistics_agree_on_vaswani(real_data, tmp_path):
-    docs, topics = data.vaswani(real_data)
-    index = pt.terrier.TerrierIndex(tmp_path / "index")
-    index.indexer(stemmer=None, stopwords=["the", "of"], tokeniser="whitespace").index(docs.to_dict("records"))
-    terrier, memory = (
-        ppp.TerrierCorpus(index, "whitespace"),
-        ppp.MemoryCorpus(docs, stopwords=["the", "of"], stemmer=None, pattern=r"\S+"),
-    )
-    assert (terrier.num_documents, terrier.num_tokens) == (memory.num_documents, memory.num_tokens)
-    results = ppp.QueryLikelihood(memory, 30)(topics[:20].assign(query=topics["query"].str.lower()))
-    for kind in (ppp.IDF, ppp.ICTF, ppp.SCQ, ppp.SCS, ppp.VAR, ppp.Clarity, ppp.UEF, ppp.QF):
-        every_term = {"terms": 10_000, "depth": 5} if kind in (ppp.Clarity, ppp.UEF, ppp.QF) else {}  # no ties at a cut
-        np.testing.assert_allclose(
-            *(kind(corpus, **every_term).predict(results) for corpus in (terrier, memory)), atol=1e-9
-        )
-
-
-@pytest.mark.parametrize("tokeniser", ["english", "utf"])
-def test_terriers_own_analysis_and_awkward_questions(tokeniser, tmp_path):
-    texts = ["the órgãos are running", "running 1/2 of x", "what else", ""]
-    index = pt.terrier.TerrierIndex(tmp_path / "index")
-    index.indexer(tokeniser=tokeniser).index([{"docno": f"d{i}", "text": text} for i, text in enumerate(texts)])
-    assert [value(ppp.IDF(index), run([1], q)) for q in ("RUNS", "órgãos", "the")] == [math.log(2), math.log(4), 0]
-    for query in ("what's 1/2 of {x}?", "órgãos", '"#syn(a b)^2 -x:'):
-        assert value(ppp.QF(index, overlap=2), run([3, 2, 1, 0.5], query)) == 1
-    with pytest.raises(ValueError, match="not in the corpus"):
-        ppp.Clarity(index)(run([1] * 5))
 
 
 def test_neuralqpp_learns_from_its_teachers_without_qrels(model):

@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 import traceback
-import types
 from collections import Counter
 from pathlib import Path
 
@@ -16,6 +15,7 @@ import pandas as pd
 import pytest
 import transformers
 from server import echo, serve
+from tiny import scripted
 
 import pyterrier_ppp as ppp
 from pyterrier_ppp.llm import asking
@@ -25,10 +25,6 @@ T5, CHAT, KEY = "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct", "
 
 def ask(llm, prompts):
     return [reply.text for reply in asking.ask(llm, prompts)]
-
-
-def scripted(reply):
-    return types.SimpleNamespace(generate=lambda prompts: [types.SimpleNamespace(text=reply(p)) for p in prompts])
 
 
 @pytest.mark.parametrize("name", [T5, CHAT])

@@ -5,8 +5,6 @@ import json
 import resource
 import shutil
 import signal
-import subprocess
-import sys
 import threading
 import types
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -18,18 +16,13 @@ import pandas as pd
 import pyterrier as pt
 import pytest
 import tiny
+from launch import in_two_processes, python
 
 import pyterrier_ppp as ppp
 from pyterrier_ppp.storage.manifest import FORMAT_VERSION, file_digest
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[1]
 FRAME, QRELS, LABELS = tiny.planted(40)
-
-
-def python(code, *arguments, launcher=()):
-    prelude = f"import os, sys; sys.path.append({str(HERE)!r}); import pyterrier_ppp as ppp\n"
-    command = [*launcher, sys.executable, "-c", prelude + code, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
 
 @pytest.fixture
@@ -222,16 +215,6 @@ frame, _, labels = tiny.planted(40); ppp.NNQPP(**{arguments}, checkpoint=sys.arg
     assert len(steps) == 24 - 11 and resumed.losses_ == pytest.approx(unbroken.losses_, abs=1e-5)
     ppp.NNQPP(**arguments, checkpoint=tmp_path).fit(FRAME, LABELS.assign(label=1 - LABELS.label))
     assert len(steps) == 13 + 24  # other labels pick up nothing
-
-
-def in_two_processes(code, folder):
-    """What each process wrote to the file named for its rank."""
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    done = python(
-        code, folder, launcher=[*launcher, "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "--no-python"]
-    )
-    assert done.returncode == 0, done.stderr
-    return [json.loads((folder / rank).read_text()) for rank in "01"]
 
 
 def test_two_processes_fit_the_default_as_one_does(model, tmp_path):

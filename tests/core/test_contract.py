@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import pickle
 import types
 import unittest
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,8 @@ import pandas as pd
 import pyterrier as pt
 import pytest
 import tiny
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 import pyterrier_ppp as ppp
@@ -155,6 +158,49 @@ def test_threads(case):
     predictor, expected = case
     with ThreadPoolExecutor(4) as pool:
         close(pd.concat(pool.map(predictor.predict, [rows for _, rows in TEST.groupby("qid")])), expected)
+
+
+def weighted_terms(query):
+    return "applypipeline:off " + " ".join(f"{word}^0.{i + 1}" for i, word in enumerate(query.split()))
+
+
+#: Changes that leave the meaning of a frame alone. Each gives the frame, and the arguments that go with it.
+SAME_MEANING = {
+    "rewritten": lambda f, rng: (pt.model.push_queries(f).assign(query=f["query"].map(weighted_terms)), {}),
+    "rewritten twice": lambda f, rng: (f.assign(query_1=f["query"], query_0="#combine(a b)", query="#uw8(a b)"), {}),
+    "query renamed": lambda f, rng: (f.rename(columns={"query": "question"}), {"query": "question"}),
+    "body renamed": lambda f, rng: (f.rename(columns={"text": str(rng.choice(["body", "contents"]))}), {}),
+    "text named": lambda f, rng: (f.assign(passage=f.text, text="other"), {"text": "passage"}),
+    "title apart": lambda f, rng: (
+        f.assign(**dict(zip(["title", "text"], f.text.str.split(n=1, expand=True).T.to_numpy(), strict=True))),
+        {},
+    ),
+    "ranks from 1": lambda f, rng: (f.assign(rank=f["rank"] + 1), {}),
+    "no ranks": lambda f, rng: (f.drop(columns="rank"), {}),
+    "other index": lambda f, rng: (f.set_axis(rng.integers(5, size=len(f))), {}),
+    "more columns": lambda f, rng: (f.assign(label=1, qnote="x", docid=rng.permutation(len(f))), {}),
+}
+
+
+@settings(max_examples=8)
+@given(st.sampled_from(list(SAME_MEANING)), st.integers(0, 99))
+def test_what_leaves_the_meaning_alone_leaves_the_prediction_alone(case, change, seed):
+    predictor, expected = case
+    frame, arguments = SAME_MEANING[change](TEST, np.random.default_rng(seed))
+    changed = copy.copy(predictor)
+    vars(changed).update({name: value for name, value in arguments.items() if hasattr(predictor, name)})
+    close(changed.predict(frame), expected)
+
+
+def test_takes_a_list_of_dicts(case):
+    close(case[0].predict(TEST.to_dict("records")), case[1])
+    assert case[0].predict([]).empty
+
+
+def test_pickles_and_copies_after_predicting(case):
+    predictor, expected = case
+    close(pickle.loads(pickle.dumps(predictor)).predict(TEST), expected)
+    close(copy.deepcopy(predictor).predict(TEST), expected)
 
 
 def passes_pyterriers_checks(transformer):

@@ -263,3 +263,22 @@ def test_reproduces_the_vap3_papers_hotpotqa_rows(name, published, real_data):
     )
     row = ppp.compare(["value"], frame, frame, threshold="mean", resamples=0).iloc[0]
     assert row[["accuracy", "F1", "recall", "precision"]].tolist() == pytest.approx(published, abs=0.001)
+
+
+def test_a_pipelines_predictor_keeps_its_threshold(model):
+    fitted = ppp.VAP3(model).fit(RESULTS, LABELS)
+    fitted.threshold_ = 2.0  # above every prediction
+    table = ppp.compare(
+        {"alone": fitted, "inside": ppp.Random(column="qother") >> fitted},
+        RESULTS,
+        LABELS.assign(label=LABELS.label.round()),
+    )
+    assert table.recall[:2].tolist() == [0, 0]
+
+
+def test_a_prediction_on_another_scale_has_no_absolute_error(capsys):
+    table = ppp.compare(
+        {"NQC": ppp.NQC(corpus_score="none"), "b": ppp.Random()}, RESULTS, QRELS, baseline="b", verbose=True
+    )
+    assert table[["MAE", "MAE low", "MAE p"]].iloc[0].isna().all() and table.MAE[1] > 0
+    assert "resampling" in capsys.readouterr().err
