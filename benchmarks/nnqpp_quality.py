@@ -67,16 +67,20 @@ def best_score_based(train, labels):
 
 
 def headline(options):
+    epochs = None if options.epochs is None else int(options.epochs)
     for name in options.sets.split():
         pairs, labels, measure = splits(options.data, name)
         test, intervals, tuned, seconds = pd.concat([test for _, test in pairs]), [], 0, 0.0
         for train, part in pairs:
-            taken, fitted = common.timed(functools.partial(ppp.NNQPP(measure=measure).fit, train, labels))
+            taken, fitted = common.timed(
+                functools.partial(ppp.NNQPP(measure=measure, epochs=epochs).fit, train, labels)
+            )
             intervals.append(fitted.interval(part))
             tuned, seconds = tuned + fitted.fine_tuned_, seconds + taken
         bounds = pd.concat(intervals)
-        rows = {"unfitted": ppp.NNQPP(measure=measure), "fitted": bounds.qpp}
-        rows["epochs=0"] = held_out(functools.partial(ppp.NNQPP, epochs=0, measure=measure), pairs, labels)
+        rows = {"fitted": bounds.qpp}
+        if tuned:
+            rows["epochs=0"] = held_out(functools.partial(ppp.NNQPP, epochs=0, measure=measure), pairs, labels)
         if "score" in test:
             rows["NQC"] = ppp.NQC()
             # With folds, this choice has seen most test queries, which favours the rival.
@@ -177,4 +181,4 @@ def repeats(options):
 
 if __name__ == "__main__":
     common.remember_encodings()
-    common.run(__doc__, [headline, ablations, curves, published, repeats], sets=SETS)
+    common.run(__doc__, [headline, ablations, curves, published, repeats], sets=SETS, epochs=None)

@@ -36,7 +36,7 @@ def planted():
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("PPP_DATA", Path(__file__).parents[2] / "shared" / "data"))
-    if not folder.is_dir():
+    if "PPP_DATA" not in os.environ and not folder.is_dir():
         pytest.skip("The research data is not distributed with the project. Set PPP_DATA to its folder.")
     return folder
 

@@ -21,7 +21,7 @@ def collect(
     qrels: pd.DataFrame,
     *,
     measure: Measure | str = DEFAULT_MEASURE,
-    depth: int = 5,
+    depth: int = 7,
     text: Any = None,
     chunk_size: int = 1000,
     verbose: bool | None = None,

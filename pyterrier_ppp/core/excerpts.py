@@ -27,6 +27,8 @@ _STOP_WORDS = frozenset(
     its many me much my not of on or should so some than that the their them there these they this to was we were what
     when where which who whom whose why will with would you your""".split()  # noqa: SIM905
 )
+_STEM_LETTERS = 5
+_WORD, _CHARACTER_PAIR = re.compile(rf"[^\W_{UNSPACED}]{{2,}}"), re.compile(rf"(?=([{UNSPACED}]{{2}}))")
 _SENTENCE_END = re.compile(r"(?<=[.?!؟])[\"')\]]*\s+|(?<=[。？！])|\s*\n\s*")
 _ASKS = re.compile(
     r"^\W*(?:question|query|user|human|q)\s*:"
@@ -38,18 +40,18 @@ _ENDS_A_SENTENCE = re.compile(r"[.?!:。？！؟][\"')\]]*$")
 
 
 def question_in(prompt: str, characters: int) -> str:
-    """The part of a long prompt that asks, in about this many characters.
+    """The part of a prompt that asks, if the whole has more than this many characters.
 
     That is the last question near the end, with all that follows it. Failing that, it is a question at the start or
     else the last one further in. A prompt that asks nothing keeps its beginning and its end.
     """
+    if len(prompt) <= characters:
+        return prompt
     prompt = prompt.strip()
     starts = [0, *(end.end() for end in _SENTENCE_END.finditer(prompt) if end.end() < len(prompt))]
     sentences = [prompt[start:end].strip() for start, end in zip(starts, [*starts[1:], len(prompt)], strict=True)]
     asking = [i for i, sentence in enumerate(sentences) if len(sentence) <= characters and _ASKS.search(sentence)]
     if not asking:
-        if len(prompt) <= characters:
-            return prompt
         head, tail = prompt[:characters], prompt[-characters:]  # more than fits: the token ids are cut exactly
         return f"{head.rpartition(' ')[0] or head} {tail.partition(' ')[2] or tail}"
     if len(prompt) - starts[asking[-1]] <= characters // 2:
@@ -65,11 +67,18 @@ def question_in(prompt: str, characters: int) -> str:
 def _terms(query: str) -> list[str]:
     """The beginnings of the query's content words. In a script without spaces, each pair of characters is a term."""
     query = query.lower()
-    words = [word for word in re.findall(rf"[^\W_{UNSPACED}]{{2,}}", query) if word not in _STOP_WORDS]
+    words = [word for word in _WORD.findall(query) if word not in _STOP_WORDS]
     stems = Stemmer.Stemmer("english", 0).stemWords(words)
     # The stemmer turns "study" into "studi", which is no beginning of it.
     starts = [(s if word.startswith(s) else s[:-1])[:_TERM_LETTERS] for word, s in zip(words, stems, strict=True)]
-    return list(dict.fromkeys([*starts, *re.findall(rf"(?=([{UNSPACED}]{{2}}))", query)]))[:_MAX_TERMS]
+    return list(dict.fromkeys([*starts, *_CHARACTER_PAIR.findall(query)]))[:_MAX_TERMS]
+
+
+def content_terms(text: str) -> set[str]:
+    """The beginnings of a text's content words, or its pairs of characters, as a quick stand-in for their stems."""
+    text = text.lower()
+    terms = {word[:_STEM_LETTERS] for word in set(_WORD.findall(text)) - _STOP_WORDS}
+    return terms if text.isascii() else terms.union(_CHARACTER_PAIR.findall(text))
 
 
 def _places(term: str, text: str) -> list[int]:
@@ -112,6 +121,10 @@ def best_part(query: str, document: str, characters: int) -> str:
     end = start + characters
     space = body.rfind(" ", end - characters // len(_BLOCK_WEIGHTS), end) if end < len(body) else -1
     return title + body[start : space if space > 0 else end]
+
+
+def count_words(texts: list[str]) -> list[int]:
+    return [len(text.split()) for text in texts]
 
 
 class Passage(str):

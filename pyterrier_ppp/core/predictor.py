@@ -193,7 +193,8 @@ class Learned(Predictor, pt.Estimator):
 
         Args:
             frame: The training queries, or their results. Those that ``truth`` does not judge are left out.
-            truth: Qrels (qid, docno, label), or one label in [0, 1] a query (qid, label).
+            truth: Qrels (qid, docno, label), one label in [0, 1] a query (qid, label), or a teacher's soft
+                judgments (qid, docno, judgment) as logits, probabilities or their logarithms.
             valid: Validation queries. By default a tenth of the training queries is held out.
             valid_truth: Their truth. By default ``truth`` serves for both.
 

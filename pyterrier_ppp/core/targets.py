@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyterrier as pt
 from ir_measures import Measure
+from scipy.special import expit
 
 from .frames import Grouped, id_strings
 from .queries import Queries
@@ -20,6 +21,8 @@ from .splits import groups
 #: Qrels (qid, docno, label), or one label a query: a frame (qid, label) or a Series by qid.
 Truth: TypeAlias = pd.DataFrame | pd.Series
 DEFAULT_MEASURE = ir_measures.nDCG @ 10
+#: The sets of qrels that stand for a teacher's soft judgments, and the logarithm of a probability near 1.
+_QRELS_DRAWN, _NEARLY_CERTAIN = 10, -0.1
 #: TREC's topic files write 051 and MB001 where its qrels write 51 and 1.
 _TOPIC_NUMBER = re.compile(r"(?:MB)?0*(\d+)")
 
@@ -90,6 +93,19 @@ def checked_truth(truth: Truth, queries: Grouped | None = None) -> pd.DataFrame:
     if len(clashes):
         raise ValueError(f"Column 'label' has two different values for {clashes[keys].iloc[0].to_dict()}. Keep one.")
     return table
+
+
+def _expected_values(queries: Queries, judgments: pd.DataFrame, measure: Measure | str) -> pd.Series:
+    """The measure's mean over several sets of qrels, in which each document is relevant as often as its judgment says."""
+    judgments = judgments.dropna(subset="judgment")
+    scores = Grouped(judgments).numbers("judgment")
+    if scores.min() >= 0 and scores.max() <= 1:
+        chances = scores
+    else:  # logarithms of probabilities come close to 0 and never pass it
+        chances = np.exp(scores) if _NEARLY_CERTAIN < scores.max() <= 0 else expit(scores)
+    grade, levels = as_measure(measure).params.get("rel", 1), (np.arange(_QRELS_DRAWN) + 0.5) / _QRELS_DRAWN
+    drawn = (judgments[["qid", "docno"]].assign(label=(chances > level) * grade) for level in levels)
+    return pd.concat([true_values(queries, qrels, measure) for qrels in drawn], axis=1).mean(axis=1).rename("label")
 
 
 def true_values(queries: Queries, truth: Truth, measure: Measure | str) -> pd.Series:
@@ -188,6 +204,8 @@ class Labelled:
         Returns:
             The queries that are judged.
         """
+        if isinstance(truth, pd.DataFrame) and "judgment" in truth and "label" not in truth:
+            truth = _expected_values(queries, truth, measure)
         truth = checked_truth(truth, queries)
         require_overlap(queries, truth)
         values = true_values(queries, truth, measure)

@@ -195,7 +195,7 @@ class HuggingFaceLLM(Saveable):
         )
 
     def preference(self, prompts: list[str], first: str, second: str) -> np.ndarray:
-        """Ask a sequence-to-sequence model to choose between two words.
+        """Ask the model to choose between two words.
 
         Args:
             prompts: Plain texts.
@@ -207,14 +207,17 @@ class HuggingFaceLLM(Saveable):
         """
         loaded = self._loaded()
         words = [ids[0] for ids in loaded.text.ids([first, second])]
-        if not loaded.seq2seq or words[0] == words[1]:
-            raise ValueError(
-                f"{self!r} must be a sequence-to-sequence model in which {first!r} and {second!r} begin apart."
-            )
+        if words[0] == words[1]:
+            raise ValueError(f"In {self!r}, the words {first!r} and {second!r} begin with the same token.")
 
         def prefer(batch: list[str]) -> list[float]:
-            opening = torch.full((len(batch), 1), loaded.model.config.decoder_start_token_id, device=loaded.device)
-            logits = loaded.model(**loaded.inputs(batch, 1), decoder_input_ids=opening).logits[:, 0].float()
+            inputs: dict[str, Any] = loaded.inputs(batch, 1)
+            if loaded.seq2seq:
+                start = loaded.model.config.decoder_start_token_id
+                inputs["decoder_input_ids"] = torch.full((len(batch), 1), start, device=loaded.device)
+            else:  # its rows are padded on the left
+                inputs |= {"position_ids": (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0), "logits_to_keep": 1}
+            logits = loaded.model(**inputs).logits[:, -1].float()
             return (logits[:, words[0]] - logits[:, words[1]]).sigmoid().tolist()
 
         order, values = np.argsort([len(prompt) for prompt in prompts]), np.empty(len(prompts))

@@ -19,6 +19,8 @@ PROMPT_ENCODER = "sentence-transformers/all-mpnet-base-v2"
 BERT = "google-bert/bert-base-uncased"
 MULTILINGUAL_CROSS_ENCODER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 MULTILINGUAL_SENTENCE_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+#: The pretrained head was learned on this commit of the default judge, so that commit is the one loaded.
+PINNED = {CROSS_ENCODER: "233902d25c440f23af6f7d6e94d2946bac0bee0a"}
 
 
 def require_folder(name: str) -> None:

@@ -77,7 +77,7 @@ def _refuse_if_misread(backbone: Backbone, tokenizer: Any) -> None:
 
 @functools.lru_cache(maxsize=4)
 def _load(name: str, task: Task, _modified: int) -> Backbone:
-    revision = None if Path(name).is_dir() else hub.commit_of(name, None)
+    revision = None if Path(name).is_dir() else hub.commit_of(name, hub.PINNED.get(name))
     source: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
     config = transformers.AutoConfig.from_pretrained(name, **source)
     if task == "classifier" and not any("SequenceClassification" in a for a in config.architectures or []):

@@ -26,6 +26,8 @@ class Examples:
 
     rows: list[list[Parts]]
     side: np.ndarray
+    #: For a network without an encoder: each query's logits, if another judge has read its rows.
+    logits: list[np.ndarray] | None = None
 
     def __post_init__(self) -> None:
         self.side = np.array(self.side, dtype=np.float32)
@@ -38,7 +40,12 @@ class Examples:
         return len(self.rows)
 
     def __getitem__(self, index: np.ndarray) -> "Examples":
-        return Examples([self.rows[i] for i in index], self.side[index])
+        return Examples(
+            [self.rows[i] for i in index], self.side[index], self.logits and [self.logits[i] for i in index]
+        )
+
+    def with_side(self, *more: np.ndarray) -> "Examples":
+        return Examples(self.rows, np.hstack([self.side, *more]), self.logits)
 
     def flat(self) -> list[Parts]:
         return [parts for rows in self.rows for parts in rows]
@@ -84,9 +91,11 @@ def read(
     step = max(1, BLOCK // width)
     for start in range(0, len(examples), step):
         block = examples[np.arange(start, min(start + step, len(examples)))]
-        rows = block.flat()
-        nothing = Outputs(torch.zeros(1, 0 if encoder is None else encoder.width), torch.zeros(1))
-        outputs = encode(encoder, rows, runtime, prepare) if encoder is not None and rows else nothing
+        if encoder is not None:
+            outputs = encode(encoder, block.flat(), runtime, prepare)
+        else:
+            logits = torch.tensor(np.concatenate(block.logits or [[0]]), dtype=torch.float32)
+            outputs = Outputs(torch.zeros(len(logits), 1), logits)
         yield arrange(outputs, torch.from_numpy(slots(block.counts(), width)), torch.from_numpy(block.side))
 
 

@@ -40,6 +40,9 @@ class UsesEncoders(Stage):
         device: A torch device, such as "cpu" or "cuda:1". By default it is a GPU if there is one.
         precision: "fp32", "bf16" or "int8". "auto" takes the fastest one that keeps the values close.
         verbose: Whether to show progress bars. By default, long steps show one on a terminal or in a notebook.
+
+    Attributes:
+        backbones_: The pretrained models that came with it from a saved folder, if it was loaded from one.
     """
 
     max_length: int = at_least(32, 256)
@@ -128,7 +131,7 @@ class Neural(UsesEncoders, Learned):
         """The pretrained encoder that the network starts from."""
         return self._encoder(self.model, self._readout)
 
-    def _reader(self) -> Backbone:
+    def _reader(self) -> Any:
         """The backbone that reads the queries: the network's own once there is one."""
         network = vars(self).get("network_")
         return (self._start() if network is None else network.encoder).backbone
@@ -171,13 +174,14 @@ class Neural(UsesEncoders, Learned):
         train, valid = (dataclasses.replace(part, queries=self._as_read(part.queries)) for part in (train, valid))
         return self._where_readable(valid.queries, self.learn(train, valid))
 
-    def _without_model(self) -> float:
-        """The prediction for a query that the model cannot read."""
+    def _without_model(self, values: np.ndarray) -> np.ndarray | float:
+        """What takes the place of these predictions where the model cannot read the query."""
         return self.mean_label_
 
     def _where_readable(self, queries: Queries, values: np.ndarray) -> np.ndarray:
-        readable = self._readable(self._reader(), queries.text) if len(queries) else np.ones(0, dtype=bool)
-        return values if readable.all() else np.where(readable, values, self._without_model())
+        if not len(queries) or (backbone := self._reader()) is None:
+            return values
+        return np.where(self._readable(backbone, queries.text), values, self._without_model(values))
 
     def _values(self, queries: Queries) -> np.ndarray:
         queries = self._as_read(queries)
@@ -186,5 +190,5 @@ class Neural(UsesEncoders, Learned):
     @classmethod
     def _restore(cls, state: dict[str, Any]) -> Self:
         # A network's backbone that was not fine-tuned also serves a later fit, which then needs no download.
-        backbones = [state["network_"].encoder.backbone] if "network_" in state else []
+        backbones = [encoder.backbone] if (encoder := getattr(state.get("network_"), "encoder", None)) else []
         return super()._restore(state | {"backbones_": state["backbones_"] + backbones})

@@ -41,8 +41,7 @@ def foreign_letters(text: str) -> Counter[str | None]:
     """The letters of each script in a text, or nothing if it is mostly in Latin letters."""
     if text.isascii():
         return Counter()
-    sample = text if len(text) <= _SAMPLE else question_in(text, _SAMPLE)
-    counts = Counter(filter(None, map(_script, unicodedata.normalize("NFKC", sample))))
+    counts = Counter(filter(None, map(_script, unicodedata.normalize("NFKC", question_in(text, _SAMPLE)))))
     weights = Counter({s: round(n * (_LETTERS_A_CHARACTER if s in _DENSE_SCRIPTS else 1)) for s, n in counts.items()})
     return weights if weights.total() - weights["LATIN"] > max(weights["LATIN"], _FEW_LETTERS) else Counter()  # type: ignore[return-value]
 

@@ -1,7 +1,7 @@
 """Predicting a measure from a model's own relevance judgments, as QPP-GenRE does (Meng et al., 2025)."""
 
-import os
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from ..neural.inference import encode
 from ..neural.network import BLOCK
 from ..neural.readouts import Judgment
 from .pairs import ReadsPairs, trained_judge
-from .rerankers import reranker_scores, threshold_of, top_results
+from .rerankers import OutsideJudge, is_outside_judge, top_results
 
 
 @dataclass(eq=False, repr=False)
@@ -32,7 +32,7 @@ class RelevanceJudge(ReadsPairs, Predictor):
     A document in a script that the model cannot read has no judgment, and counts as not relevant.
 
     Args:
-        model: A cross-encoder's name or folder, or any PyTerrier reranker. A reranker gets the frame's own columns,
+        model: A cross-encoder's name or folder, an LLM, or any PyTerrier reranker. A reranker gets the frame's own columns,
             with the query in natural language and the title in front of the text.
         measure: The measure to compute.
         depth: The documents that are judged.
@@ -40,7 +40,7 @@ class RelevanceJudge(ReadsPairs, Predictor):
             probabilities and log(0.5) for their logarithms. A reranker on any other scale needs a number.
     """
 
-    model: ModelName | pt.Transformer = hub.CROSS_ENCODER
+    model: Any = hub.CROSS_ENCODER
     measure: Measure | str = DEFAULT_MEASURE
     depth: int = at_least(1, 10)
     threshold: float | None = None
@@ -49,19 +49,19 @@ class RelevanceJudge(ReadsPairs, Predictor):
         return RANKED if isinstance(self.model, pt.Transformer) and self.text is None else super().input_columns()
 
     def _frozen(self) -> list[tuple[ModelName, Task]]:
-        return [(self.model, "classifier")] if isinstance(self.model, str | os.PathLike) else []
+        return [] if is_outside_judge(self.model) else [(self.model, "classifier")]
 
-    def _logits(self, model: ModelName, queries: Queries) -> np.ndarray:
-        encoder = trained_judge(self._encoder(model, Judgment()))
+    def _logits(self, queries: Queries) -> np.ndarray:
+        encoder = trained_judge(self._encoder(self.model, Judgment()))
         self._readable(encoder.backbone, queries.text)
         pairs = [pair for rows in self._pairs(encoder.backbone, queries, self.depth) for pair in rows]
         logits = np.concatenate([encode(encoder, part, self._runtime()).logits for part in sliced(pairs, BLOCK)])
         return np.where([bool(text) for _, text in pairs], logits, np.nan)
 
     def _judge(self, queries: Queries) -> pd.DataFrame:
-        model = self.model
-        top = top_results(queries, self.depth, self.text, with_text=isinstance(model, pt.Transformer))
-        judgments = reranker_scores(model, top) if isinstance(model, pt.Transformer) else self._logits(model, queries)
+        outside = is_outside_judge(self.model)
+        top = top_results(queries, self.depth, self.text, with_text=outside)
+        judgments = OutsideJudge(self.model).scores(top) if outside else self._logits(queries)
         return top[["qid", "docno", "rank"]].assign(judgment=judgments)
 
     def judgments(self, frame: Table) -> pd.DataFrame:
@@ -71,14 +71,14 @@ class RelevanceJudge(ReadsPairs, Predictor):
             frame: Results.
 
         Returns:
-            The model's score for each: qid, docno, rank and judgment.
+            The model's score for each: qid, docno, rank and judgment. A ``fit`` takes this in place of qrels.
         """
         return self._judge(self._queries(frame))
 
     def compute(self, queries: Queries) -> np.ndarray:
         judged, measure, threshold = self._judge(queries), as_measure(self.measure), self.threshold
         if threshold is None:
-            threshold = threshold_of(self.model, judged["judgment"]) if isinstance(self.model, pt.Transformer) else 0
+            threshold = OutsideJudge(self.model).threshold(judged["judgment"])
         grade = measure.params.get("rel", 1)  # RR(rel=2) would count nothing among labels of 1
         qrels = judged[["qid", "docno"]].assign(label=(judged["judgment"] > threshold) * grade)
         return true_values(Queries(judged), qrels, measure).loc[queries.keys].to_numpy()

@@ -35,9 +35,12 @@ class ReadsPairs(UsesEncoders, ReadsDocuments):
         return room.passages(queries.text, self.documents(queries, depth), beside_query=paired)
 
     def _pairs(self, backbone: Backbone, queries: Queries, depth: int) -> list[list[Parts]]:
-        """Each query with each of its top documents. Where either is in a script that the backbone cannot read, it
-        gets no document, so that it can form no opinion of that one."""
-        passages = self._passages(backbone, queries, depth, paired=True)
+        """Each query with each of its top documents."""
+        return self._paired(backbone, queries, self._passages(backbone, queries, depth, paired=True))
+
+    def _paired(self, backbone: Backbone, queries: Queries, passages: list[list[str]]) -> list[list[Parts]]:
+        """Where the query or the passage is in a script that the backbone cannot read, the pair has no passage, so
+        that the backbone can form no opinion of it."""
         sizes = [len(texts) for texts in passages]
         flat = [(query, text) for query, texts in zip(queries.text, passages, strict=True) for text in texts]
         readable = np.repeat([backbone.can_read(query) for query in queries.text], sizes)

@@ -1,7 +1,8 @@
-"""Using a PyTerrier reranker as a judge of relevance."""
+"""Judges that are no backbone of ours: a PyTerrier reranker, or an LLM."""
 
 import functools
-import math
+import re
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,25 +10,29 @@ import pandas as pd
 import pyterrier as pt
 
 from ..core.documents import text_columns, texts_of
+from ..core.excerpts import Room, count_words, question_in
 from ..core.frames import Grouped, id_strings
 from ..core.queries import Queries
 from ..core.ranking import positions
+from ..llm.asking import ask
+from ..llm.local import HuggingFaceLLM
+from ..llm.protocol import fill
+from . import scales
 
-#: Questions with an answer and with a passage on something else. A reranker's scores for them show its scale.
-PLAIN_CASES = [
-    (
-        "what is the boiling point of water",
-        "The boiling point of water is 100 degrees Celsius, or 212 degrees Fahrenheit, at sea level.",
-        "The violin has four strings, and is played with a bow.",
-    ),
-    (
-        "how many legs does a spider have",
-        "A spider has eight legs, while an insect has six.",
-        "The bridge was closed for repairs in the autumn, and traffic went by ferry.",
-    ),
-]
-#: A model that gives probabilities is at least this sure of the plain cases. Cosines are less far apart.
-_SURE = 0.9
+_YES_OR_NO = "Passage: {passage}\n\nQuery: {query}\n\nDoes the passage answer the query? Reply with Yes or No."
+_GRADE = (
+    "Passage: {passage}\n\nQuery: {query}\n\nHow well does the passage answer the query? Reply with one digit, "
+    "from 0 (it is on something else) through 4 (it is on the topic) to 9 (it holds the answer)."
+)
+#: The grade that stands for even odds.
+_MIDDLE_GRADE = 4.5
+#: What an LLM reads of a query and a passage together, in words. A short text needs no counting.
+ROOM = Room(200, count_words, min_characters_a_token=2)
+_QUERY_CHARACTERS = 600
+
+
+def is_outside_judge(model: Any) -> bool:
+    return isinstance(model, pt.Transformer) or hasattr(model, "generate")
 
 
 def top_results(queries: Queries, depth: int, source: Any, with_text: bool) -> pd.DataFrame:
@@ -41,62 +46,65 @@ def top_results(queries: Queries, depth: int, source: Any, with_text: bool) -> p
     return top
 
 
-def reranker_scores(reranker: pt.Transformer, top: pd.DataFrame) -> np.ndarray:
-    """The reranker's score for each row."""
-    reranked = reranker.transform(top)[["qid", "docno", "score"]].rename(columns={"score": "judgment"})
-    return Grouped(top[["qid", "docno"]].merge(reranked, how="left", on=["qid", "docno"])).numbers("judgment")
+def _llm_scores(llm: Any, top: pd.DataFrame) -> np.ndarray:
+    """A local model's log odds of yes. A server need not give probabilities, so any other is asked for a grade."""
+    queries = [question_in(query, _QUERY_CHARACTERS) for query in top["query"]]
+    pairs = zip(queries, ROOM.passages(queries, [[text] for text in top["text"]]), strict=True)
+    local = isinstance(llm, HuggingFaceLLM)
+    prompts = [fill(_YES_OR_NO if local else _GRADE, query=query, passage=passage) for query, [passage] in pairs]
+    if local:
+        return scales.as_logits(llm.preference(prompts, "Yes", "No"), "probability")
+    replies = ask(llm, prompts)
+    grades = [re.search(r"\b\d\b", reply.text) for reply in replies]
+    for qid, reply, grade in zip(top["qid"], replies, grades, strict=True):
+        if grade is None:
+            raise ValueError(f"The LLM gave no grade for a document of query {qid!r}: {reply!r:.200}.")
+    return np.array([int(grade[0]) for grade in grades if grade]) - _MIDDLE_GRADE
 
 
-def scores_of_plain_cases(reranker: pt.Transformer) -> np.ndarray | None:
-    """[case, answer or not] scores, or None if the reranker needs more than text, such as documents of its own index."""
-    rows = [
-        {"qid": f"ppp-{i}", "query": query, "docno": f"ppp-{i}-{rank}", "text": text, "score": -rank, "rank": rank}
-        for i, (query, *texts) in enumerate(PLAIN_CASES)
-        for rank, text in enumerate(texts)
-    ]
-    try:
-        return reranker_scores(reranker, pd.DataFrame(rows)).reshape(-1, 2)
-    except Exception:
-        return None
+@dataclass(eq=False)
+class OutsideJudge:
+    model: Any
 
+    def __hash__(self) -> int:  # a transformer need not be hashable
+        return id(self.model)
 
-def even_odds(scores: np.ndarray | None) -> float | None:
-    """The score that stands for even odds, if the plain cases show probabilities, their logarithms or logits."""
-    if scores is None:
-        return None
-    answers, others = scores.T
-    for probabilities, even in ((scores, 0.5), (np.exp(scores.clip(max=1)), math.log(0.5))):
-        chances_of_being_right = np.r_[probabilities[:, 0], 1 - probabilities[:, 1]]
-        if chances_of_being_right.min() >= _SURE and chances_of_being_right.max() <= 1:
-            return even
-    return 0.0 if answers.min() > 1 and others.max() < -1 else None
+    def __eq__(self, other: Any) -> bool:
+        return self.model is other.model
+
+    def scores(self, top: pd.DataFrame) -> np.ndarray:
+        """The model's own score for each row."""
+        if not isinstance(self.model, pt.Transformer):
+            return _llm_scores(self.model, top)
+        reranked = self.model.transform(top)[["qid", "docno", "score"]].rename(columns={"score": "judgment"})
+        return Grouped(top[["qid", "docno"]].merge(reranked, how="left", on=["qid", "docno"])).numbers("judgment")
+
+    def threshold(self, scores: pd.Series) -> float:
+        """The score above which it finds a document relevant. ``scores`` are those that it has just given."""
+        if not isinstance(self.model, pt.Transformer):
+            return 0.0
+        try:
+            kind = scales.kind_of(_plain_scores(self))
+        except Exception:  # it needs more than text, such as documents of its own index
+            kind = None
+        if kind is None and not (scores.min() <= -1 and scores.max() > 0):  # only logits lie so on both sides of 0
+            raise ValueError(
+                f"The scores of {self.model!r:.60} (here {scores.min():.3g} to {scores.max():.3g}) do not show which "
+                "documents it finds relevant. Pass threshold=: 0 for logits, 0.5 for probabilities, or -0.69 for "
+                "their logarithms."
+            )
+        return scales.KINDS[kind or "logit"][1]
+
+    def logits(self, top: pd.DataFrame) -> np.ndarray:
+        """Its score for each row, on the common scale."""
+        plain = _plain_scores(self)
+        kind = scales.kind_of(plain)
+        slope, intercept = scales.line_for(scales.as_logits(plain, kind))
+        return slope * scales.as_logits(self.scores(top), kind) + intercept
 
 
 @functools.lru_cache(maxsize=8)
-def _even_odds_of(key: "_ByIdentity") -> float | None:
-    return even_odds(scores_of_plain_cases(key.value))
-
-
-class _ByIdentity:
-    """Lets a cache hold a transformer, which need not be hashable."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: Any) -> bool:
-        return self.value is other.value
-
-
-def threshold_of(reranker: pt.Transformer, scores: pd.Series) -> float:
-    """The score above which a reranker finds a document relevant. ``scores`` are those that it has just given."""
-    if (even := _even_odds_of(_ByIdentity(reranker))) is not None:
-        return even
-    if scores.min() <= -1 and scores.max() > 0:  # only logits reach so far below zero and also above it
-        return 0.0
-    raise ValueError(
-        f"The scores of {reranker!r:.60} (here {scores.min():.3g} to {scores.max():.3g}) do not show which documents "
-        "it finds relevant. Pass threshold=: 0 for logits, 0.5 for probabilities, or -0.69 for their logarithms."
-    )
+def _plain_scores(judge: OutsideJudge) -> np.ndarray:
+    pairs = pd.DataFrame(scales.plain_pairs(), columns=["query", "text"])
+    qids, ranks = "ppp-" + pairs.groupby("query").ngroup().astype(str), pairs.groupby("query").cumcount()
+    return judge.scores(pairs.assign(qid=qids, docno=qids + "-" + ranks.astype(str), score=-1.0 * ranks, rank=ranks))

@@ -4,6 +4,7 @@ A step changes one saved object in place, as a node of the JSON tree, after thos
 yet, so a step can rename a class or split it. It may also read and add arrays.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -65,12 +66,20 @@ def _flat_index_as_vectors(state: Node, arrays: Arrays) -> None:
         state["index"] = _added(arrays, vectors.reshape(shape))
 
 
+def _rule_in_version_2(measure: Node | str) -> str:
+    """There, "auto" chose one of the two formulas by the measure. Now it is the pretrained head."""
+    name = measure if isinstance(measure, str) else measure.get("measure", "")
+    return "first" if re.match(r"M?RR\b|Success\b|ERR\b|.*@1$", name) else "gain"
+
+
 def _from_2(node: Node, arrays: Arrays) -> None:
     state = node["state"]
     if node["class"] == "Encoder":
         node["state"] = _split_encoder(state)
     if node["class"] == "QueryStore":
         _flat_index_as_vectors(state, arrays)
+    if _is_nnqpp(state) and state["rule"] == "auto":
+        state["rule"] = _rule_in_version_2(state["measure"])
     if "encoders_" in state:
         carried = state.pop("encoders_")["dict"].items()
         state["backbones_"] = [_named_backbone(encoder, key.partition(" ")[2]) for key, encoder in carried]

@@ -8,15 +8,11 @@ import numpy as np
 
 from ...core.arguments import at_least, runtime
 from ...core.documents import ReadsDocuments
-from ...core.excerpts import Room, question_in
+from ...core.excerpts import Room, count_words, question_in
 from ...core.frames import regroup
 from ...core.predictor import Predictor
 from ...core.queries import Queries
 from ...llm.local import HuggingFaceLLM
-
-
-def _word_counts(texts: list[str]) -> list[int]:
-    return [len(text.split()) for text in texts]
 
 
 def _cut(text: str, words: int) -> str:
@@ -24,7 +20,7 @@ def _cut(text: str, words: int) -> str:
 
 
 def _question(query: str, words: int) -> str:
-    [count] = _word_counts([query])
+    [count] = count_words([query])
     asked = (query if count <= words else question_in(query, len(query) * words // count)).split()
     return " ".join(asked if len(asked) <= words else asked[: words // 2] + asked[-(words - words // 2) :])
 
@@ -60,7 +56,7 @@ class QPPPRP(ReadsDocuments, Predictor):
         return super()._state() | {"revision": self._llm().pinned_revision()}
 
     def compute(self, queries: Queries) -> np.ndarray:
-        room = Room(self.words, _word_counts)
+        room = Room(self.words, count_words)
         passages = room.passages(queries.text, self.documents(queries, self.depth), beside_query=False)
         prompts = [
             [

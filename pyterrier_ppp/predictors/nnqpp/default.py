@@ -8,6 +8,7 @@ import torch
 
 from ...core.processes import gather
 from ...core.queries import Queries
+from ...core.ranking import SCORE_DEPTH
 from ...core.targets import Labelled
 from ...learning.linear import clearly_positive, sample_for_fitting
 from ...neural.inference import digest
@@ -16,8 +17,11 @@ from ...neural.readouts import ProbedJudgment
 from ...neural.training.checkpoints import Checkpoints
 from ...neural.training.loop import Data, Trained
 from . import features
+from .evidence import TOP
 from .head import LANDMARKS, EvidenceHead, targets
+from .judging import Judging
 from .method import Fit, Method
+from .rules import PRETRAINED
 from .store import Neighbours
 
 #: With ``epochs=None``, fine-tuning is tried from this many training queries on.
@@ -50,32 +54,37 @@ class DefaultMethod(Method):
     readout, judges_documents, skips_own_group = ProbedJudgment(), True, True
 
     def examples(self, queries: Queries, found: Neighbours | None) -> Examples:
-        qpp, side = self.qpp, [np.zeros((len(queries), 0))]
+        qpp, side = self.qpp, []
         if qpp.uses_scores_:
             if "score" not in queries.frame:
                 raise ValueError(
                     "This NNQPP was fitted with a 'score' column. Keep that column, or fit with scores=False."
                 )
-            side.append(features.score_features(queries))
+            # The pretrained head sees the rest of the list, in a way that a cut-off hardly changes.
+            side.append(features.score_features(queries, TOP if qpp.rule == PRETRAINED else SCORE_DEPTH))
         if found is not None:
             side.append(features.neighbour_features(found, qpp.mean_label_))
-        return Examples(qpp._pairs(qpp._reader(), queries, qpp.depth), np.hstack(side))
+        return Judging(qpp).examples(queries, with_evidence=qpp.rule == PRETRAINED).with_side(*side)
 
     def fit(self, train: Labelled, found: Neighbours | None, valid: Labelled, valid_found: Neighbours | None) -> Fit:
         """Fit the head on the frozen judge, and keep a fine-tuned judge in its place if that is clearly better."""
         qpp, runtime = self.qpp, self.qpp._runtime()
         examples, held = self.examples(train.queries, found), self.examples(valid.queries, valid_found)
         chosen = np.flatnonzero(sample_for_fitting(len(train), qpp.seed, _HEAD_QUERIES))
+        encoder = None if qpp._reader() is None else qpp._start()
         head = EvidenceHead(
-            width=qpp._start().width,
-            depth=qpp.depth,
+            width=1 if encoder is None else encoder.width,
+            depth=qpp._depth,
             side=examples.side.shape[1],
-            rule=qpp._chosen_rule(),
+            rule=qpp.rule,
             landmarks=min(LANDMARKS, len(chosen)),
         )
-        frozen = Network(qpp._start(), head)
+        if head.start is not None:
+            head.start = qpp._pretrained_head(for_fit=True)
+        frozen = Network(encoder, head)
         sample = _Sample(self._head_inputs(frozen, examples[chosen]), train.labels[chosen], train.groups[chosen])
         epochs = int(len(train) >= MIN_TO_FINE_TUNE) if qpp.epochs is None else qpp.epochs
+        epochs *= encoder is not None
         learns_from_all, losses = valid.spare and len(chosen) == len(train), []
         if epochs or not learns_from_all:
             unseen = np.r_[self._fit_head(head, sample), frozen.predict(held, runtime)]
@@ -96,8 +105,9 @@ class DefaultMethod(Method):
     def _head_inputs(self, network: Network, examples: Examples) -> torch.Tensor:
         """One pass of the frozen judge, in blocks that a checkpoint keeps."""
         runtime, head, folder = self.qpp._runtime(), network.head, self.qpp.checkpoint
-        assert network.encoder is not None and isinstance(head, EvidenceHead)
-        store = folder and Checkpoints(folder, network.encoder, runtime.arithmetic, head.sizes, examples.side)
+        assert isinstance(head, EvidenceHead)
+        judge = torch.nn.ModuleList(filter(None, [network.encoder, head.start]))
+        store = folder and network.encoder and Checkpoints(folder, judge, runtime.arithmetic, head.sizes, examples.side)
 
         def inputs(part: Examples) -> torch.Tensor:
             def compute() -> torch.Tensor:

@@ -3,11 +3,10 @@
 import numpy as np
 
 from ...core.queries import Queries
-from ...core.ranking import SCORE_DEPTH
 from ...learning.linear import Block
 from .store import Neighbours
 
-#: The spreads of the top 100 and the top 10 start with some weight, as a few dozen queries are too few to find it.
+#: The spreads of all the scores read and of the top 10 start with some weight, as a few dozen queries are too few to find it.
 SCORE_BLOCKS = [Block(width=1, variance=0.1, follows=(0.25,)), Block(width=9, variance=0.01, follows=(0.1,))]
 NEIGHBOUR_BLOCK = Block(width=5, variance=0.003)
 #: The ranks, counted from 0, whose scores are features, and the depth of the nearer spread.
@@ -20,9 +19,9 @@ _PRIOR_WEIGHT = 0.1
 _TINY_SPREAD, _TINY_WEIGHT = 1e-6, 1e-30
 
 
-def score_features(queries: Queries) -> np.ndarray:
+def score_features(queries: Queries, depth: int) -> np.ndarray:
     """The shape of the top scores, and the query's length. Multiplying the scores by a constant changes nothing."""
-    scores = queries.scores(SCORE_DEPTH)
+    scores = queries.scores(depth)
     size = np.nanmean(np.abs(scores), 1)
     scores = scores / np.where(size > 0, size, 1)[:, None]
     count, spread = np.isfinite(scores).sum(1), np.nanstd(scores, 1)

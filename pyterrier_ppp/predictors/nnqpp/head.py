@@ -12,7 +12,9 @@ from ...learning.calibration import NO_CHANGE, apply_platt, fit_platt
 from ...learning.landmarks import Landmarks
 from ...learning.linear import Block, fit_logistic, standardise
 from ...neural.network import Head, Reading, cross_entropy
-from .rules import by_rule, discounts, judge_logits, reciprocals, relevance
+from . import evidence
+from .pretrained import FEATURES, PretrainedHead
+from .rules import PRETRAINED, by_rule, discounts, judge_logits, reciprocals, relevance
 
 #: With fewer training queries, blocks start with less freedom and need more evidence, so that a fit does no harm.
 ENOUGH_QUERIES = 450
@@ -20,6 +22,8 @@ ENOUGH_QUERIES = 450
 KERNEL_VARIANCES, LANDMARKS, PLAIN_SHARE = (0.3, 0.1), 512, 0.3
 #: The unfitted prediction is the first feature, and is always trusted.
 _UNFITTED_BLOCK = Block(width=1, variance=3.0, evidence=None)
+#: With the pretrained head as the start, its own features can move from their pretrained weights.
+_PRETRAINED_BLOCK = Block(width=len(FEATURES), variance=0.02)
 #: The features that sum the judgments up, and the starting variance of those and of the judgments themselves.
 _SUMMARIES, _JUDGMENT_VARIANCE = 6, 0.03
 #: Temperatures of softmaxes over the logits: for a cautious guess at which is the answer, and for the first's rivals.
@@ -52,8 +56,12 @@ class EvidenceHead(Head):
         super().__init__(width=width, depth=depth, side=side, rule=rule, landmarks=landmarks)
         self.width, self.depth, self.rule, self.landmarks = width, depth, rule, landmarks
         self.judgments = Block(width=depth + _SUMMARIES, variance=_JUDGMENT_VARIANCE)
+        #: The pretrained head, if that is the rule. The side features then begin with its evidence.
+        self.start = PretrainedHead(depth) if rule == PRETRAINED else None
+        self.own_blocks = [self.judgments, *[_PRETRAINED_BLOCK] * (self.start is not None)]
+        self.evidence = 0 if self.start is None else len(evidence.NAMES)
         #: The number of features that are single numbers, as against vectors.
-        self.plain = _UNFITTED_BLOCK.width + self.judgments.width + side
+        self.plain = _UNFITTED_BLOCK.width + sum(block.width for block in self.own_blocks) + side - self.evidence
         self.kernels = nn.ModuleList(Landmarks(self.plain + width, landmarks) for _ in KERNEL_VARIANCES if landmarks)
         size = self.plain + (len(self.kernels) * landmarks or width)
         self.mean, self.scale = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
@@ -64,7 +72,12 @@ class EvidenceHead(Head):
     def inputs(self, reading: Reading) -> torch.Tensor:
         """The head's inputs before any learned scaling: scalar features, the documents' mean vector, and the first
         document minus its rivals."""
-        logits = judge_logits(reading)
+        if self.start is None:
+            logits, more = judge_logits(reading), []
+            unfitted = by_rule(self.rule, logits)
+        else:
+            logits, more = self.start.logits(reading), [self.start.features(reading)]
+            unfitted = self.start.predict(*more)
         reciprocal = reciprocals(logits)
         summaries = [
             logits[:, 0],
@@ -78,7 +91,7 @@ class EvidenceHead(Head):
         contrast = nn.functional.pad(-(logits[:, 1:] / _RIVALS).softmax(1), (1, 0), value=1.0)
         mixtures = torch.stack([discounts(logits).expand_as(logits), contrast], 1) @ reading.vectors
         return torch.column_stack(
-            [by_rule(self.rule, logits), relevance(logits), *summaries, reading.side, mixtures.flatten(1)]
+            [unfitted, relevance(logits), *summaries, *more, reading.side[:, self.evidence :], mixtures.flatten(1)]
         )
 
     def _views(self, inputs: torch.Tensor) -> Iterator[tuple[Any, torch.Tensor]]:
@@ -96,7 +109,7 @@ class EvidenceHead(Head):
         they need for larger ones."""
         trust = min(1.0, queries / ENOUGH_QUERIES)
         kernels = [Block(width=self.landmarks, variance=variance, jointly=True) for variance in KERNEL_VARIANCES]
-        others = [self.judgments, *side, *kernels]
+        others = [*self.own_blocks, *side, *kernels]
         cautious = [dataclasses.replace(b, variance=b.variance * trust, evidence=2 - trust / 2) for b in others]
         return [_UNFITTED_BLOCK, *cautious]
 

@@ -12,7 +12,8 @@ import torch
 from ...core.arguments import at_least, one_of
 from ...core.frames import Table
 from ...core.queries import Queries
-from ...core.targets import Labelled, Truth, as_measure
+from ...core.targets import DEFAULT_MEASURE, Labelled, Truth, as_measure
+from ...learning.calibration import NO_CHANGE
 from ...neural import hub
 from ...neural.backbone import Task
 from ...neural.encoder import Encoder
@@ -22,15 +23,19 @@ from ...neural.network import Examples, Network, Reading
 from ...neural.predictor import Neural
 from ...neural.readouts import Judgment, SentenceVector
 from ..pairs import ReadsPairs, trained_judge
-from . import paper, rules
+from ..rerankers import is_outside_judge
+from . import paper, pretrained, rules
 from .default import DefaultMethod
+from .judging import Judging, common_scale
 from .method import Method
 from .store import Neighbours, QueryStore
 
 _METHODS: dict[str, type[Method]] = {"separate": DefaultMethod, "joint": paper.PaperMethod}
 #: The queries that are embedded at once.
 _EMBEDDED_AT_ONCE = 16_384
-#: What an unfitted NNQPP predicts for a query whose script its judge cannot read.
+#: The documents that the pretrained head reads by default, and those that a rule does.
+PRETRAINED_DEPTH, _RULE_DEPTH = 7, 5
+#: What the rule "gain" or "first" predicts for a query whose script its judge cannot read.
 _TYPICAL_QUALITY = 0.4
 
 
@@ -38,16 +43,17 @@ _TYPICAL_QUALITY = 0.4
 class NNQPP(Neural, ReadsPairs):
     """Predicts a measure from the top documents, the retrieval scores and the most similar past queries.
 
-    It works without a fit, and better after one. ``NNQPP.paper()`` is the published NN-QPP.
+    Without a fit it uses a pretrained head, and a fit starts from that. ``NNQPP.paper()`` is the published NN-QPP.
 
     Args:
-        model: The cross-encoder that judges the documents: a name on the Hugging Face Hub, or a folder.
-        depth: The documents that are read.
+        model: The judge of the documents: a cross-encoder's name on the Hugging Face Hub or its folder, a PyTerrier
+            reranker, or an LLM. Its scores are put on a common scale. Only a cross-encoder can be fine-tuned.
+        depth: The documents that are read. By default 7, or 5 with the rule "gain" or "first".
         neighbours: The past queries that are looked up, or 0.
         store_model: The sentence encoder that decides which queries are similar.
         scores: Whether to use the shape of the retrieval scores, where the frame has them.
-        rule: How judgments make a prediction before ``fit``, and where ``fit`` starts. "gain" is their discounted
-            mean, and "first" the expected reciprocal rank. "auto" follows ``measure``.
+        rule: How judgments make a prediction before ``fit``, and where ``fit`` starts. "auto" is the pretrained
+            head, which follows ``measure``. "gain" is their discounted mean, and "first" the expected reciprocal rank.
         layout: "separate" is our default. "joint" writes the nearest query and its label into the cross-encoder's
             input, as the paper does.
         epochs: Passes of fine-tuning. None makes one pass from 2,000 training queries on.
@@ -69,13 +75,13 @@ class NNQPP(Neural, ReadsPairs):
         '1'
     """
 
-    model: ModelName = dataclasses.field(default=hub.CROSS_ENCODER, kw_only=False)
-    depth: int = at_least(1, 5)
+    model: Any = dataclasses.field(default=hub.CROSS_ENCODER, kw_only=False)
+    depth: int | None = at_least(1, None)
     neighbours: int = at_least(0, 20)
     store_model: ModelName = hub.SENTENCE_ENCODER
     scores: bool = True
     epochs: int | None = at_least(0, None)  # type: ignore[assignment]
-    rule: str = one_of("auto", "gain", "first")
+    rule: str = one_of(rules.PRETRAINED, "gain", "first")
     learning_rate: float = 1e-4
     batch_size: int | None = at_least(1, None, runtime=True)
     layout: str = one_of(*_METHODS)
@@ -101,6 +107,15 @@ class NNQPP(Neural, ReadsPairs):
             raise ValueError(
                 "The paper's layout reads one document and one neighbour, and no scores. Use NNQPP() for more."
             )
+        if is_outside_judge(self.model) and (self.layout == "joint" or self.epochs):
+            raise ValueError("Only a cross-encoder can be fine-tuned. Name one with model=, or leave out epochs=.")
+
+    @property
+    def _depth(self) -> int:
+        return self.depth or (PRETRAINED_DEPTH if self.rule == rules.PRETRAINED else _RULE_DEPTH)
+
+    def _reader(self) -> Any:
+        return None if is_outside_judge(self.model) else super()._reader()
 
     @property
     def _method(self) -> Method:
@@ -112,10 +127,29 @@ class NNQPP(Neural, ReadsPairs):
     def _frozen(self) -> list[tuple[ModelName, Task]]:
         if self.fitted:
             return [(self.store_model, "text")] if self.neighbours else []
-        return [(self.model, "classifier")] if self._method.judges_documents else []
+        return [(self.model, "classifier")] if self._method.judges_documents and self._reader() else []
 
-    def _chosen_rule(self) -> str:
-        return rules.rule_for(as_measure(self.measure)) if self.rule == "auto" else self.rule
+    def _numbers(self) -> dict[str, Any]:
+        """The pretrained head's numbers. A saved predictor has its own copy."""
+        return vars(self).get("pretrained_") or pretrained.shipped()
+
+    def _pretrained_head(self, for_fit: bool = False) -> pretrained.PretrainedHead:
+        """A fit can start from any measure's estimate, so it takes nDCG@10's for a measure that has none."""
+        numbers, backbone = self._numbers(), self._reader()
+        mapping = pretrained.mapping_for(as_measure(self.measure), numbers)
+        if mapping is None and not for_fit:
+            raise ValueError(
+                f"NNQPP cannot estimate {self.measure} without judged queries. Call fit(frame, qrels), or choose nDCG, "
+                "AP or RR, or with a cut-off P (up to 20), R or Success (up to 100)."
+            )
+        mapping = pretrained.mapping_for(DEFAULT_MEASURE, numbers) if mapping is None else mapping
+        return pretrained.PretrainedHead.of(
+            numbers, mapping, self._depth, common_scale(backbone) if backbone else NO_CHANGE
+        )
+
+    def _state(self) -> dict[str, Any]:
+        uses_head = self.rule == rules.PRETRAINED and self._method.judges_documents and not self.fitted
+        return super()._state() | ({"pretrained_": self._numbers()} if uses_head else {})
 
     # ---- The query store
 
@@ -181,16 +215,18 @@ class NNQPP(Neural, ReadsPairs):
             self._require_fit()
             found = self._look_up(queries)
             return self.network_, self._method.examples(queries, found), found
-        encoder = trained_judge(self._encoder(self.model, Judgment()))
-        network = Network(encoder, rules.RuleHead(self.depth, self._chosen_rule()))
-        return network, Examples.of(self._pairs(encoder.backbone, queries, self.depth)), None
+        encoder = self._reader() and trained_judge(self._encoder(self.model, Judgment()))
+        learned = self.rule == rules.PRETRAINED
+        head = self._pretrained_head() if learned else rules.RuleHead(self._depth, self.rule)
+        return Network(encoder, head), Judging(self).examples(queries, with_evidence=learned), None
 
     def compute(self, queries: Queries) -> np.ndarray:
         network, examples, _ = self._read(queries)
         return network.predict(examples, self._runtime())
 
-    def _without_model(self) -> float:
-        return self.mean_label_ if self.fitted else _TYPICAL_QUALITY
+    def _without_model(self, values: np.ndarray) -> np.ndarray | float:
+        # The pretrained head has left the judge out by itself, and predicts from the scores and the words.
+        return self.mean_label_ if self.fitted else values if self.rule == rules.PRETRAINED else _TYPICAL_QUALITY
 
     # ---- Beyond one number
 
@@ -230,12 +266,14 @@ class NNQPP(Neural, ReadsPairs):
         network, examples, found = self._read(queries)
 
         def outputs(reading: Reading) -> torch.Tensor:
-            return torch.column_stack([network.head(reading), rules.relevance(rules.judge_logits(reading))])
+            scaled = getattr(network.head, "start", None) or network.head
+            logits = scaled.logits(reading) if isinstance(scaled, pretrained.PretrainedHead) else reading.logits
+            return torch.column_stack([network.head(reading), rules.relevance(logits)])
 
         table = network.apply(outputs, examples, self._runtime()).astype(np.float64)
         predictions, judgments = self._where_readable(queries, table[:, 0]), table[:, 1:]
         rows: list[tuple[Any, ...]] = []
-        for i, docnos in enumerate(queries.top_docnos(self.depth)):
+        for i, docnos in enumerate(queries.top_docnos(self._depth)):
             query = (queries.qids[i], predictions[i])
             for rank, (docno, (*_, read)) in enumerate(zip(docnos, examples.rows[i], strict=True)):
                 judged = judgments[i, rank] if self._method.judges_documents and read else np.nan

@@ -1,11 +1,12 @@
 """Rules that make a prediction of a judge's logits, with nothing learned."""
 
 import torch
-from ir_measures import Measure
 from torch.nn import functional
 
 from ...neural.network import Head, Reading
 
+#: The rule that is no formula, but the pretrained head.
+PRETRAINED = "auto"
 #: MS MARCO cross-encoders' logits span about -11 to 11. Dividing by this keeps their sigmoid from saturating.
 TEMPERATURE = 4.0
 #: The logit of a rank that holds no document.
@@ -29,11 +30,6 @@ def discounts(like: torch.Tensor) -> torch.Tensor:
 
 def reciprocals(like: torch.Tensor) -> torch.Tensor:
     return 1 / torch.arange(1, like.shape[1] + 1, device=like.device)
-
-
-def rule_for(measure: Measure) -> str:
-    first = measure.NAME in ("RR", "Success", "ERR") or measure.params.get("cutoff") == 1
-    return "first" if first else "gain"
 
 
 def by_rule(rule: str, logits: torch.Tensor) -> torch.Tensor:
