@@ -17,7 +17,7 @@ from pyterrier_ppp.predictors.nnqpp import evidence, pretrained
 
 #: Retrievers other than BM25 run on this many of a collection's queries, and the translated collections have this many.
 FEW, TRANSLATED_QUERIES = 120, 300
-RERANKED_DEPTH = 20
+RERANKED_DEPTH, SHORT_LISTS = 20, (1, 4)
 #: Collections with about one relevant document a query.
 ONE_ANSWER = ("squad", "scifact", "locomo", "bioasq", *runs.TRANSLATED)
 
@@ -81,6 +81,7 @@ def _frames(root, name):
     others = {retriever: runs.results(root, name, retriever) for retriever in runs.retrievers(name)[1:]}
     reranked = judged(name, few, RERANKED_DEPTH)
     others = {retriever: frame[frame.qid.isin(few.qid)] for retriever, frame in others.items()}
+    others |= {f"bm25 % {cut}": few.iloc[ppp.Queries(few).ranking.top(cut)[0]] for cut in SHORT_LISTS}
     return {"bm25": bm25, **others, "reranked": reranked.assign(score=reranked.logit)[bm25.columns]}
 
 

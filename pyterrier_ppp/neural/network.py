@@ -94,7 +94,7 @@ def read(
         if encoder is not None:
             outputs = encode(encoder, block.flat(), runtime, prepare)
         else:
-            logits = torch.tensor(np.concatenate(block.logits or [[0]]), dtype=torch.float32)
+            logits = torch.tensor(np.concatenate(block.logits or [np.zeros(1)]), dtype=torch.float32)
             outputs = Outputs(torch.zeros(len(logits), 1), logits)
         yield arrange(outputs, torch.from_numpy(slots(block.counts(), width)), torch.from_numpy(block.side))
 

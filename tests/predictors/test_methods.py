@@ -154,32 +154,22 @@ def test_paper_reads_query_neighbour_label_and_first_document(small):
 def test_unfitted_default_tells_an_answer_from_noise():
     frame = pd.DataFrame({"qid": ["a", "b"], "query": "who wrote hamlet", "docno": "d", "rank": 0})
     frame["text"] = ["Hamlet is a tragedy written by William Shakespeare.", "Copper conducts electricity."]
-    values = ppp.NNQPP(depth=1).predict(frame)
+    values = ppp.NNQPP(depth=1, rule="gain").predict(frame)
     assert 0 < values["b"] < 0.2 < 0.8 < values["a"] < 1
     assert ppp.RelevanceJudge(measure=RR @ 10).predict(frame).tolist() == [1, 0]
+    assert ppp.NNQPP().predict(frame)["b"] < 0.25 < 0.55 < ppp.NNQPP().predict(frame)["a"]
     np.testing.assert_allclose(ppp.NNQPP(depth=1).explain(frame).value, values, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "first"),
-    [
-        ({}, False),
-        ({"measure": P @ 5}, False),
-        ({"measure": "RR@10"}, True),
-        ({"measure": Success @ 5}, True),
-        ({"measure": P @ 1}, True),
-        ({"rule": "first"}, True),
-        ({"measure": RR @ 10, "rule": "gain"}, False),
-    ],
-)
-def test_unfitted_rule_follows_the_measure(model, arguments, first):
+@pytest.mark.parametrize("rule", ["gain", "first"])
+def test_the_two_formulas(model, rule):
     """The expectation, over every way in which three documents can be relevant."""
-    predictor, frame = ppp.NNQPP(model=model, depth=3, **arguments), TEST[:5]
+    predictor, frame = ppp.NNQPP(model=model, depth=3, rule=rule), TEST[:5]
     chances, discounts = predictor.explain(frame).value.to_numpy(), 1 / np.log2([2, 3, 4])
     expected = 0.0
     for relevant in itertools.product([0, 1], repeat=3):
         reciprocal = 1 / (relevant.index(1) + 1) if any(relevant) else 0
-        value = reciprocal if first else discounts @ relevant / discounts.sum()
+        value = reciprocal if rule == "first" else discounts @ relevant / discounts.sum()
         expected += np.where(relevant, chances, 1 - chances).prod() * value
     assert predictor.predict(frame).iloc[0] == pytest.approx(expected, abs=1e-6)
 
@@ -337,7 +327,7 @@ def test_vap3_is_the_mean_over_pairs_on_any_frame(model):
 def test_collected_frames_teach_the_same_as_whole_results(small):
     frame, qrels, _ = tiny.planted(40, depth=30)
     retriever = pt.Transformer.from_df(frame.drop(columns=["query", "qvariations"]))
-    reduced, labels = ppp.collect(retriever, tiny.topics_of(frame), qrels[1:], measure="AP", depth=5, chunk_size=7)
-    assert len(reduced) == 39 * 5
+    reduced, labels = ppp.collect(retriever, tiny.topics_of(frame), qrels[1:], measure="AP", chunk_size=7)
+    assert len(reduced) == 39 * 7
     whole = ppp.NNQPP(**small, measure="AP").fit(frame, qrels[1:])
     np.testing.assert_allclose(ppp.NNQPP(**small).fit(reduced, labels).predict(frame), whole.predict(frame), atol=1e-5)

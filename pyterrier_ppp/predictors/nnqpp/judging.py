@@ -17,6 +17,7 @@ from ...neural.encoder import Encoder
 from ...neural.inference import encode
 from ...neural.network import Examples
 from ...neural.readouts import Judgment
+from ...neural.tokens import Parts
 from .. import scales
 from ..rerankers import ROOM, OutsideJudge, top_results
 from .evidence import evidence
@@ -52,7 +53,7 @@ class Judging:
                 ROOM.passages(queries.text, regroup(top["text"].tolist(), sizes)),
                 OutsideJudge(qpp.model).logits(top),
             )
-            rows = [[(query, text) for text in texts] for query, texts in zip(queries.text, passages, strict=True)]
+            rows: list[list[Parts]] = [[(query, text) for text in texts] for query, texts in zip(queries.text, passages, strict=True)]
             readable, examples = np.ones(len(queries)), Examples(rows, np.zeros((len(rows), 0)), regroup(logits, sizes))
         else:
             passages = qpp._passages(backbone, queries, depth, paired=True)

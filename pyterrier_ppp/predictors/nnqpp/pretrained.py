@@ -75,7 +75,7 @@ def mixture(features: torch.Tensor, weights: torch.Tensor, mapping: torch.Tensor
     if mapping is not None:
         inputs = torch.cat([kinds, features[:, :MAPPED_FEATURES]], 1)
         kinds = nn.functional.linear(inputs, mapping[:, :-1], mapping[:, -1])
-    return torch.lerp(*kinds.sigmoid().unbind(1), one_answer)
+    return torch.lerp(kinds[:, 0].sigmoid(), kinds[:, 1].sigmoid(), one_answer)
 
 
 @functools.cache
