@@ -22,7 +22,6 @@ VIEWS = {
     "whole": ({"depth": DEPTH}, 1.0),
     "cut at 10": ({"depth": DEPTH, "cut": 10}, 0.4),
     "no scores": ({"depth": DEPTH, "scores": False}, 0.2),
-    "shifted": ({"depth": DEPTH, "change": lambda score: score + 8 * score.abs().mean()}, 0.4),
     "no judge": ({"depth": DEPTH, "blind": True}, 0.1),
     "depth 3": ({"depth": 3}, 0.1),
 }

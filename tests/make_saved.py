@@ -15,6 +15,7 @@ with tempfile.TemporaryDirectory() as models:
     tiny.save_model(models, width=4, layers=1)
     Path("tiny-model").symlink_to(models)  # the examples record this name
     model, (frame, qrels, _) = "tiny-model", tiny.planted(12, depth=4)
+    frame["query"] = " ".join(tiny.FILLER[:14]) + " " + frame["query"]  # a preamble
     corpus, shared = ppp.MemoryCorpus(frame), {"model": "tiny-model", "precision": "fp32"}
     members = [
         ppp.UEF(corpus),
@@ -27,6 +28,7 @@ with tempfile.TemporaryDirectory() as models:
         "nnqpp": ppp.NNQPP(**shared, store_model=model),
         "nnqpp-unfitted": ppp.NNQPP(**shared, measure="RR@10"),
         "nnqpp-paper": ppp.NNQPP.paper(**shared, store_model=model),
+        "nnqpp-gain": ppp.NNQPP(**shared, store_model=model, rule="gain", neighbours=0),
         "vap3": ppp.VAP3(**shared),
         "vap3-paper": ppp.VAP3.paper(**shared),
         "ensemble": ppp.Ensemble(members),

@@ -11,7 +11,7 @@ import pytest
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
-from ir_measures import RR, P, Success, nDCG
+from ir_measures import RR, P, nDCG
 from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import minmax_scale

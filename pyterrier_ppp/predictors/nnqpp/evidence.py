@@ -15,13 +15,10 @@ TOP = 10
 _LONG_LIST = 50
 #: A gap counts up to this multiple of the scores' mean size. Beyond it, the scores lie on both sides of zero.
 _MAX_GAP = 1.5
-#: Scores that lie far from zero, as many dense retrievers' do, have a small spread for that reason alone. "top offset"
-#: and "offset" rise to 1 as the spread falls below these values, so that the head can make up for it.
-_TOP_OFFSET_SPREAD, _OFFSET_SPREAD = 0.12, 0.2
 _TINY = 1e-30
 
-TOP_SCORES = ("top spread", "first gap", "second gap", "top offset")
-ALL_SCORES = ("spread", "lead", "tail drop", "offset", "tail height", "first height")
+TOP_SCORES = ("top spread", "first gap", "second gap")
+ALL_SCORES = ("spread", "lead", "tail drop", "tail height", "first height")
 COVERAGE = ("first coverage", "coverage", "coverage lead", "mean coverage lead", "full coverage")
 COHERENCE = ("coherence", "first coherence", "top coherence")
 #: "listed" is the number of documents in the list, up to ``TOP``. "judged" is 0 if the judge cannot read the query.
@@ -44,8 +41,6 @@ def score_evidence(queries: Queries) -> np.ndarray:
     top, mean, spread = scores[:, :TOP], np.nanmean(scores, 1), np.nanstd(scores, 1)
     near = _relative([np.nanstd(top, 1), first - second, first - third], top)
     far = _relative([spread, np.nanmean(scores[:, :5], 1) - mean, fifth - last], scores)
-    near = np.c_[near, np.exp(-((near[:, 0] / _TOP_OFFSET_SPREAD) ** 4))]
-    far = np.c_[far, np.exp(-((far[:, 0] / _OFFSET_SPREAD) ** 4))]
     far = np.c_[far, (tenth - last) / (first - last + _TINY), (first - mean) / (spread + _TINY)]
     varies = first > last
     return np.c_[

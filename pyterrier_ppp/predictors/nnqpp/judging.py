@@ -53,7 +53,9 @@ class Judging:
                 ROOM.passages(queries.text, regroup(top["text"].tolist(), sizes)),
                 OutsideJudge(qpp.model).logits(top),
             )
-            rows: list[list[Parts]] = [[(query, text) for text in texts] for query, texts in zip(queries.text, passages, strict=True)]
+            rows: list[list[Parts]] = [
+                [(query, text) for text in texts] for query, texts in zip(queries.text, passages, strict=True)
+            ]
             readable, examples = np.ones(len(queries)), Examples(rows, np.zeros((len(rows), 0)), regroup(logits, sizes))
         else:
             passages = qpp._passages(backbone, queries, depth, paired=True)
