@@ -52,6 +52,7 @@ def preambles(options):
 
 def rewriting(options):
     docs, topics, _ = data.collection(options.data, "nfcorpus")
+    topics = topics.assign(query=topics["query"].str.replace(":", " "))  # Terrier would take it for a field
     with tempfile.TemporaryDirectory() as folder:
         index = pt.terrier.TerrierIndex(f"{folder}/index")
         index.indexer(meta={"docno": 20, "text": 8192}).index(docs.to_dict("records"))

@@ -2,9 +2,11 @@
 
 import functools
 import itertools
+from unittest import mock
 
 import common
 import data
+import no_labels
 import numpy as np
 import pandas as pd
 from ir_measures import RR, nDCG
@@ -14,6 +16,7 @@ from pyterrier_ppp.core.queries import Queries
 from pyterrier_ppp.core.splits import assign_folds, groups
 from pyterrier_ppp.core.targets import true_values
 from pyterrier_ppp.evaluation.statistics import unweighted
+from pyterrier_ppp.predictors.nnqpp import pretrained
 
 SETS = "dl2019 dl2020 msmarco nfcorpus squad cranfield cranfield-dense vaswani"
 IN_FOLDS = {
@@ -22,6 +25,15 @@ IN_FOLDS = {
     "cranfield-dense": (functools.partial(data.cranfield_results, dense=True), nDCG @ 10),
     "vaswani": (data.vaswani_results, nDCG @ 10),
 }
+
+
+def each_set(options):
+    """The chosen sets' names. While one is in use, the pretrained head is one that has not seen its collection."""
+    for name in options.sets.split():
+        family = "dl" if name.startswith(("dl", "msmarco")) else name.partition("-")[0]
+        numbers = no_labels.head_without(options.data, family, (("nDCG", (10,)), ("RR", (10,))))
+        with mock.patch.object(pretrained, "shipped", return_value=numbers):
+            yield name
 
 
 def labelled(frame, truth, measure):
@@ -68,7 +80,7 @@ def best_score_based(train, labels):
 
 def headline(options):
     epochs = None if options.epochs is None else int(options.epochs)
-    for name in options.sets.split():
+    for name in each_set(options):
         pairs, labels, measure = splits(options.data, name)
         test, intervals, tuned, seconds = pd.concat([test for _, test in pairs]), [], 0, 0.0
         for train, part in pairs:
@@ -111,7 +123,7 @@ def ablations(options):
         **{f"depth={depth}": functools.partial(frozen, depth=depth) for depth in (1, 2, 3, 10)},
     }
     table = {"": list(variants)}
-    for name in options.sets.split():
+    for name in each_set(options):
         pairs, labels, measure = splits(options.data, name)
         predicted = [held_out(functools.partial(v, measure=measure), pairs, labels) for v in variants.values()]
         table[name] = ["{:.3f} / {:.3f}".format(*correlations(values, labels)) for values in predicted]
@@ -120,7 +132,7 @@ def ablations(options):
 
 def curves(options):
     """Kendall against the number of training queries: the mean of ten draws, or of three from 1,000 queries on."""
-    for name in options.sets.split():
+    for name in each_set(options):
         pairs, labels, measure = splits(options.data, name)
 
         def kendall(predictor, test, labels=labels):
@@ -141,7 +153,7 @@ def curves(options):
 
 def published(options):
     """The paper's method beside ours on the first split, and Kendall against the size of the store (its Figure 1)."""
-    for name in options.sets.split():
+    for name in each_set(options):
         [(train, test), *_], labels, measure = splits(options.data, name)
         rows = []
         for predictor in (ppp.NNQPP(epochs=0, measure=measure), ppp.NNQPP.paper(common.CROSS_ENCODER)):

@@ -70,7 +70,7 @@ def collections(options):
         }
     shown = pd.DataFrame(rows).T
     shown.loc["mean of the eleven"] = shown.loc[list(runs.ENGLISH)].mean()
-    common.show("Kendall against nDCG@10, after BM25", shown.reset_index())
+    common.show("Kendall against nDCG@10, after BM25", shown.reset_index(names="collection"))
     if options.picture:
         bars = shown.loc[list(runs.ENGLISH)].sort_values("NNQPP()")
         ax = bars[[best, "NNQPP()"]].plot.barh(color=["silver", "tab:blue"], width=0.8, figsize=(6.5, 4.2))

@@ -41,8 +41,9 @@ GATE = (
 _IN_BOTH = ("second judgment", "mean judgment", "coherence", "coverage", "brevity")
 RISING = tuple(name for name in pretrained.FEATURES if name not in GATE or name in _IN_BOTH)
 #: The loss is the squared error, plus these multiples of: the misordering of pairs of queries within a run, the gate's
-#: cross-entropy, the change when a list is cut, and the squared weights of the regressions and of the gate.
-ORDER, KIND, CUT, DECAY, GATE_DECAY = 0.5, 0.008, 1.6, 0.008, 0.008
+#: cross-entropy, the change when a list is cut, the error of the gain from reranking, and the squared weights of
+#: the regressions and of the gate.
+ORDER, KIND, CUT, GAIN, DECAY, GATE_DECAY = 0.5, 0.008, 1.2, 8.0, 0.008, 0.008
 #: The difference of predictions that makes a pair's order e times as likely.
 ORDER_SCALE = 1 / 8
 #: BM25's run counts as much as this many other runs of its collection.
@@ -60,6 +61,10 @@ class Table:
         )
         self.rows = self.rows.assign(size=sizes).loc[self.rows.index.repeat(sizes)].reset_index(names="run")
         self.raw = torch.stack([torch.cat([run.features(**how) for run in self.runs]) for how, _ in VIEWS.values()])
+        self.rows["qid"] = np.concatenate([run.queries.keys for run in self.runs])
+        before, after = (self.rows[self.rows.retriever == name].reset_index() for name in ("bm25", "reranked"))
+        #: The rows of the same query before and after reranking by the judge.
+        self.reranked = before.merge(after, on=["name", "qid"])[["index_x", "index_y"]].to_numpy()
         rng = np.random.default_rng(0)
         self.pairs = np.concatenate(
             [rng.choice(rows, (PAIRS_A_RUN, 2)) for rows in self.rows.groupby("run").indices.values()]
@@ -100,7 +105,7 @@ def train(table, without=None, measures=MEASURES):
     seen = table.raw[0, weights > 0].numpy()
     mean, scale = (torch.tensor(moment(seen, 0)) for moment in (np.nanmean, np.nanstd))
     features, views = standardise(table.raw, mean, scale).nan_to_num(0.0), views / views.sum()
-    first, second = torch.tensor(table.pairs).T
+    (first, second), (before, after) = torch.tensor(table.pairs).T, torch.tensor(table.reranked).T
     pair_weights = weights[first] * torch.tensor(table.rows["size"].to_numpy())[first] / PAIRS_A_RUN
     one_answer = torch.tensor(table.rows.name.isin(lists.ONE_ANSWER).to_numpy(), dtype=torch.float32)
 
@@ -109,7 +114,9 @@ def train(table, without=None, measures=MEASURES):
         signs = (true[first] - true[second]).sign()
         misordered = torch.nn.functional.softplus(signs * (predicted[:, second] - predicted[:, first]) / ORDER_SCALE)
         by_view = (predicted - true) ** 2 @ weights + ORDER * misordered @ (pair_weights * signs.abs())
-        return by_view @ views[:seen] / views[:seen].sum() + CUT * (predicted[0] - predicted[1]) ** 2 @ weights
+        errors, moves = predicted[0] - true, predicted[0] - predicted[1]
+        gains = (errors[after] - errors[before]) ** 2 @ weights[after]
+        return by_view @ views[:seen] / views[:seen].sum() + CUT * moves**2 @ weights + GAIN * gains
 
     def loss(numbers):
         gate = features[0] @ numbers[2, :-1] + numbers[2, -1]
