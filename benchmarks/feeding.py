@@ -23,7 +23,7 @@ def host(options):
     with tempfile.TemporaryDirectory() as folder:
         model = synthetic.model(common.CROSS_ENCODER, folder, tiny=True)
         for name, qpp in (("NNQPP.paper()", ppp.NNQPP.paper(model)), ("NNQPP()", ppp.NNQPP(model))):
-            frame, labels = synthetic.results(options.queries, qpp._depth)
+            frame, labels = synthetic.results(options.queries, qpp._documents_read)
             with (
                 mock.patch.object(Runtime, "on_gpu", True),
                 mock.patch.object(step.Step, "__call__"),
@@ -34,16 +34,14 @@ def host(options):
                 mock.patch.object(torch.Tensor, "dot", lambda *_: torch.ones(())),
             ):
                 start, schedule = time.perf_counter(), qpp._schedule(options.queries, epochs=1)
-                rows = qpp._pairs(qpp._reader(), ppp.Queries(frame), qpp._depth)
+                rows = qpp._pairs(qpp._reader(), ppp.Queries(frame), qpp._documents_read)
                 if qpp.layout == "joint":  # the query before it stands in for the neighbour
                     rows = [[(q, rows[i - 1][0][0], "0.2500", text)] for i, [(q, text)] in enumerate(rows)]
                 training = loop.Data(Examples.of(rows), labels.label.to_numpy())
                 network = Network(qpp._start(), LogitHead(1, frozen=False))
                 fine_tuning.fine_tune(network, training, training, schedule, qpp._runtime())
             seconds, steps = time.perf_counter() - start, -(-options.queries // schedule.batch_size)
-            print(
-                f"{name}: {seconds:.0f} s for {steps:,} steps of {schedule.batch_size}, {1000 * seconds / steps:.1f} ms a step"
-            )
+            print(f"{name}: {seconds:.0f} s for {steps:,} steps of {schedule.batch_size}, {seconds / steps:.4f} s each")
 
 
 def batches(options):

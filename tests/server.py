@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 @contextlib.contextmanager
 def serve(answer, requests=None):
-    """Yields the base URL, and the list of (prompt, authorisation) received. Whole requests are added to ``requests``."""
+    """Yields the base URL, and the list of (prompt, authorisation) received. Whole requests go in ``requests``."""
     received, requests = [], [] if requests is None else requests
 
     class Handler(BaseHTTPRequestHandler):

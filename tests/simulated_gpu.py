@@ -2,7 +2,7 @@
 
 torch's dispatcher, autograd and autocast see real "cuda" tensors, and the arithmetic is done on the CPU. Mixing devices
 is an error, as on a GPU, and each operation that would make the host wait for the device is recorded in ``waits``.
-Nothing is known of real kernels, NCCL, memory or speed. ``install`` cannot be undone, so call it in a process of its own.
+Nothing is known of real kernels, NCCL, memory or speed. ``install`` cannot be undone, so it needs its own process.
 
     python tests/simulated_gpu.py PROGRAM [ARGUMENTS]
 """

@@ -70,7 +70,7 @@ def in_full(value: Any) -> str:
 
 
 def inherit_documentation(cls: type) -> None:
-    """Add the base classes' arguments and attributes to a docstring, so that each is written once and help() has all."""
+    """Add the base classes' arguments and attributes to a docstring, so that help() lists them all."""
     text = inspect.cleandoc(cls.__doc__ or "")
     text, heading, example = text.partition("\n\nExample:")
     sections = ""

@@ -109,8 +109,8 @@ class Queries(Grouped):
         if None in self._forms:
             place = self._forms.index(None)
             raise ValueError(
-                f"Query {self.keys[place]!r} is a search engine's syntax ({self.any_text[place]!r:.60}), and no earlier "
-                "form in 'query_0' is natural language. Keep that column, or name the question's column with query=."
+                f"Query {self.keys[place]!r} is a search engine's syntax ({self.any_text[place]!r:.60}), and no "
+                "earlier form in 'query_0' is natural language. Keep that column, or name another with query=."
             )
         return self.any_text if self._edit is None else list(map(self._edit, self.any_text))
 

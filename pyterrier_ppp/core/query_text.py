@@ -1,7 +1,7 @@
 """Which text is the query.
 
-A PyTerrier rewriter puts its output in ``query`` and moves the earlier forms to ``query_0``, ``query_1`` and so on. RM3,
-SDM and the like write a search engine's syntax there, which means nothing to a language model or to corpus statistics.
+A PyTerrier rewriter puts its output in ``query`` and moves the earlier forms to ``query_0``, ``query_1`` and so on.
+RM3, SDM and the like write a search engine's syntax, which means nothing to a language model or to corpus statistics.
 """
 
 import itertools
@@ -20,7 +20,7 @@ _WEIGHTED_TERM = re.compile(r"([^\s^]+)\^(\d+(?:\.\d*)?(?:[eE]-?\d+)?)")
 
 
 def _is_engine_syntax(text: str, earlier: str | None) -> bool:
-    """A weight such as ``cat^2`` may also be a power, so it counts only if a rewriter added it or every word has one."""
+    """A weight such as ``cat^2`` may also be a power, so a rewriter must have added it, or every word have one."""
     if "#" not in text and "^" not in text and "applypipeline" not in text:
         return False
     if _OPERATOR.search(text):

@@ -82,7 +82,7 @@ class Ranking:
             if (short := groups.sizes < needed).any():
                 raise ValueError(
                     f"collect() kept {groups.sizes[short][0]} documents of query {groups.keys[short][0]!r}, and "
-                    f"{needed[short][0]:.0f} are needed. Pass it a larger depth=, and fit on the labels that it returns."
+                    f"{needed[short][0]:.0f} are needed. Pass it a larger depth=, and fit on its labels."
                 )
 
     def top(self, depth: int) -> tuple[np.ndarray, np.ndarray]:

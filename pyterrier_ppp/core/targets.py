@@ -23,8 +23,8 @@ Truth: TypeAlias = pd.DataFrame | pd.Series
 DEFAULT_MEASURE = ir_measures.nDCG @ 10
 #: The sets of qrels that stand for a teacher's soft judgments, and the logarithm of a probability near 1.
 _QRELS_DRAWN, _NEARLY_CERTAIN = 10, -0.1
-#: TREC's topic files write 051 and MB001 where its qrels write 51 and 1.
-_TOPIC_NUMBER = re.compile(r"(?:MB)?0*(\d+)")
+#: TREC's topic files write 051 and MB001 where its qrels write 51 and 1, and a column of floats is saved as 51.0.
+_TOPIC_NUMBER = re.compile(r"(?:MB)?0*(\d+)(?:\.0)?")
 
 
 def as_measure(measure: Measure | str) -> Measure:
@@ -59,7 +59,7 @@ def respellings(qids: Iterable[str], wanted: Iterable[str]) -> dict[str, str]:
 
 
 def _series_as_frame(labels: pd.Series, queries: Grouped | None) -> pd.DataFrame:
-    """An index of unnamed whole numbers may hold qids or row numbers, and taking one for the other shifts the labels."""
+    """An unnamed index of numbers may hold qids or row numbers. Taking one for the other would shift the labels."""
     index, qids = labels.index, labels.index
     if queries is not None and index.name is None and pd.api.types.is_integer_dtype(index):
         holds_qids, holds_rows = set(id_strings(index)) == set(queries.keys), index.equals(queries.frame.index)
@@ -96,7 +96,7 @@ def checked_truth(truth: Truth, queries: Grouped | None = None) -> pd.DataFrame:
 
 
 def _expected_values(queries: Queries, judgments: pd.DataFrame, measure: Measure | str) -> pd.Series:
-    """The measure's mean over several sets of qrels, in which each document is relevant as often as its judgment says."""
+    """The measure's mean over several sets of qrels, which call a document relevant as often as its chance says."""
     judgments = judgments.dropna(subset="judgment")
     scores = Grouped(judgments).numbers("judgment")
     if scores.min() >= 0 and scores.max() <= 1:
@@ -181,7 +181,7 @@ class Labelled:
     Args:
         queries: The queries.
         labels: The true value of each, in [0, 1].
-        groups: A number for each. Queries with the same ``qgroup`` or text share one, and belong on one side of a split.
+        groups: A number for each. Queries with the same ``qgroup`` or text share one, which no split divides.
         truth: The qrels or labels that the true values came from.
         spare: Whether these are validation queries that ``fit`` split off, so that a final model may learn from them.
     """

@@ -56,7 +56,7 @@ def read_truth(path: FilePath, measure: Measure | str | None = None) -> pd.DataF
         found = read_named(path, "qid", RESULTS)
         table = trec.parse_headless(found, trec.QRELS, "qrels (qid 0 docno label)") if isinstance(found, str) else found
         table = tidy(table, RESULTS)
-        if set(table.columns) == {"qid", "docno", "score"}:  # as BEIR and ranx name the grade
+        if "docno" in table and not {"label", "rank"} & set(table.columns):  # BEIR and ranx call the grade a score
             table = table.rename(columns={"score": "label"})
         values = trec.per_query_values(table, measure)
         return checked_truth(typed(table if values is None else values))

@@ -47,7 +47,7 @@ def _fields(line: str, separator: str) -> list[str]:
 
 
 def _is_header(fields: list[str], key: str, aliases: Aliases) -> bool:
-    """A header names the key. As a query may be the word "topic", an alias needs a second known name, or to be first."""
+    """A header names the key. As a query may be the word "topic", an alias must be first or not alone."""
     names = our_names(fields, aliases)
     return key in names and len(names) > 1 and (names[0] == key or known_names(fields, aliases) > 1)
 
@@ -88,13 +88,13 @@ def _parse_line(line: str, number: int) -> Any:
         raise ValueError(f"Line {number} is not a JSON object ({error}). JSON Lines has one on each line.") from None
 
 
-def _from_mapping(mapping: dict[str, Any], key: str) -> list[dict[str, Any]]:
+def _from_mapping(mapping: dict[str, Any], key: str, aliases: Aliases) -> list[dict[str, Any]]:
     """One object keyed by id: ranx's and pytrec_eval's {qid: {docno: score}}, {id: {field: value}} or {id: text}."""
     rows: list[dict[str, Any]] = []
     for name, value in mapping.items():
         if not isinstance(value, dict):
             rows.append({key: name, "text" if isinstance(value, str) else "label": value})
-        elif all(isinstance(score, int | float) for score in value.values()):
+        elif key == "qid" and not known_names(value, aliases):
             rows += [{key: name, "docno": docno, "score": score} for docno, score in value.items()]
         else:
             rows.append({key: name, **value})
@@ -104,7 +104,7 @@ def _from_mapping(mapping: dict[str, Any], key: str) -> list[dict[str, Any]]:
 def _from_json(text: str, key: str, aliases: Aliases) -> pd.DataFrame:
     records = parse_records(text)
     if len(records) == 1 and text.startswith("{") and not known_names(records[0], aliases):
-        records = _from_mapping(records[0], key)
+        records = _from_mapping(records[0], key, aliases)
     spelt: dict[tuple[str, ...], list[str]] = {}  # two records may spell a name in two ways
     rows = [
         dict(zip(spelt.get(k := tuple(r)) or spelt.setdefault(k, our_names(k, {})), r.values(), strict=True))

@@ -1,4 +1,4 @@
-"""The formats of TREC and MS MARCO, which have no header. Their columns are known by their number and their contents."""
+"""The formats of TREC and MS MARCO, which have no header. Their columns are known by their number and contents."""
 
 import html
 import re
@@ -49,7 +49,7 @@ def parse_headless(text: str, layouts: Layouts, what: str) -> pd.DataFrame:
 
 
 def _ranks_or_scores(run: pd.DataFrame) -> pd.DataFrame:
-    """The third of three columns is MS MARCO's rank if it counts from 0 or 1, and a score if it falls down each list."""
+    """A third and last column is MS MARCO's rank if it counts from 0 or 1, and a score if it falls in each list."""
     values, groups = run["score"].to_numpy(), Grouped(run)
     order = np.argsort(groups.codes, kind="stable")
     steps = np.diff(values[order])[np.diff(groups.codes[order]) == 0]
@@ -98,7 +98,7 @@ def _chosen_measure(table: pd.DataFrame, measure: Measure | str | None) -> pd.Da
 
 
 def per_query_values(table: pd.DataFrame, measure: Measure | str | None) -> pd.DataFrame | None:
-    """The labels in the output of trec_eval (measure, qid, value) or ir_measures (qid, measure, value), if it is that."""
+    """The labels in the output of trec_eval (measure, qid, value) or ir_measures (qid, measure, value), or None."""
     if {"qid", "measure", "value"} <= set(table.columns):
         return _chosen_measure(table.rename(columns={"value": "label"}), measure)
     for column, other in (("qid", "docno"), ("docno", "qid")):

@@ -147,7 +147,7 @@ def fit_logistic(
     group = np.unique(groups, return_inverse=True)[1]
     fold = assign_folds(group, FOLDS, seed)
     variances = _choose_variances(x, labels, blocks, group, fold)
-    # The variances were chosen for a straight line. The logistic curve has slope p(1 - p), so the penalty is scaled by it.
+    # The variances were chosen for a straight line. The logistic curve has slope p(1 - p), which scales the penalty.
     penalty = _penalty(blocks, variances) * max(labels.mean() * (1 - labels.mean()), _MIN_LABEL_VARIANCE)
     weights = _newton(x, labels, penalty, np.zeros(x.shape[1]))
     unseen = np.empty(len(labels))

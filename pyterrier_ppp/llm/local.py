@@ -183,7 +183,7 @@ class HuggingFaceLLM(Saveable):
             For each prompt, a reply with ``text`` and ``state``.
         """
         name, revision = str(self.model), self.pinned_revision()
-        # Releases up to 0.2.0 let such a checkpoint's settings change its replies, so those that they cached are no use.
+        # Releases up to 0.2.0 let such a checkpoint's settings change its replies, so their cached ones are no use.
         identity = [name, revision, self.max_new_tokens, *["greedy"] * _bends_decoding(name, revision)]
         return cached(
             lambda batch: self._in_batches(self._complete, batch, len(batch)),

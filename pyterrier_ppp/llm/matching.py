@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from ..core.excerpts import UNSPACED
+from .choices import choice
 from .words import BREAK, MONTHS, is_number, tokens
 
 #: Takes an answer and one gold answer, and gives a truth value or a number in [0, 1].
@@ -18,15 +19,6 @@ _AFTER_NEGATION = frozenset((*_ARTICLES, "in", "at", "on", "by", "from", "be", "
 _SERIAL = re.compile(r"[a-z]|[ivx]{2,4}|\w+[+#-]")
 _DIRECTIONS = frozenset(("north", "south", "east", "west"))
 _VERDICTS = {"yes": True, "true": True, "no": False, "false": False}
-_OPTION = r"[\s*_$\"'(\[{]*(?:\\(?:boxed|text)\{)*(?:(?i:option|choice) )?\(?([A-J]\b(?![+#'’]|-\w|\.\w)|[a-j](?=\s*$|[.)\]*]))"
-#: The ways of naming one's choice, from the plainest. After the first, "A" and "I" before a word are no options.
-_CHOICES = [
-    re.compile(rf"(?i:answer|option|choice|答案)(?:\s*(?i:is|would be|should be|是)|\W*:)\W*?{_OPTION}"),
-    re.compile(rf"^{_OPTION}(?:(?<![AI])|(?! [a-z])|(?= is\b))"),
-    re.compile(
-        r"(?<![\w'’.-])(?<!not )(?<!not \()(?<!not option )([B-HJ]\b|(?<!^)(?<![.!?] )A\b|[AI]\b(?! [a-z])|(?<=\()[a-j](?=\)))"
-    ),
-]
 
 
 def _words(text: str, series: Sequence[str] = ()) -> list[str]:
@@ -48,19 +40,6 @@ def _both(answer: str, gold: str) -> tuple[list[str], list[str]]:
     wanted = _words(gold, series)
     series += [before for before, word in zip(wanted, wanted[1:], strict=False) if word == "a"]
     return _words(answer, series), wanted
-
-
-def _choice(answer: str) -> str | None:
-    """The letter of the option that an answer chooses. One that names several without deciding chooses none."""
-    answer = answer.strip()
-    if stated := _CHOICES[0].findall(answer):
-        return stated[-1].casefold()
-    if (opening := _CHOICES[1].match(answer)) and not re.match(
-        r"\W* (?:or|and|is (?:not|wrong|incorrect))\b", answer[opening.end() :]
-    ):
-        return opening[1].casefold()
-    named = {letter.casefold() for letter in _CHOICES[2].findall(answer[opening.end() if opening else 0 :])}
-    return named.pop() if len(named) == 1 and " or " not in answer else None
 
 
 def _verdict(answer: str) -> bool | None:
@@ -87,7 +66,7 @@ def _holds_in_order(said: list[str], wanted: list[str]) -> bool:
 
 
 def _lacks_a_key_word(said: list[str], wanted: list[str]) -> bool:
-    """Numbers, months, negations, directions and serial letters change the meaning. An initial in a name may be left out."""
+    """Numbers, months, negations, directions and serial letters change the meaning. An initial does not."""
     missing = set(wanted).difference(said)
     if any(is_number(word) or word in MONTHS or word in _NEGATIONS for word in missing):
         return True
@@ -111,7 +90,7 @@ def _by_kind(answer: str, gold: str, by_words: Callable[[list[str], list[str]], 
     """A choice and a yes or no are read as such. Any other gold answer is looked for ``by_words``."""
     said, wanted = _both(answer, gold)
     if len(wanted) == 1 and re.fullmatch(r"[a-j]", wanted[0]):
-        return _choice(answer) == wanted[0]
+        return choice(answer) == wanted[0]
     if len(wanted) == 1 and wanted[0] in _VERDICTS:
         return _verdict(answer) == _VERDICTS[wanted[0]]
     return by_words(said, wanted) and not _denies(answer, wanted)

@@ -31,8 +31,8 @@ _INSTRUCTIONS = (
     "Rewrite this question as an instruction",
     "Rewrite this question in simpler words",
 )
-#: By default a variation's cosine must be above this. Some encoders give such cosines even to unrelated questions, so it
-#: must also be this share of the way from their cosine to 1.
+#: By default a variation's cosine must be above this. Some encoders give such cosines even to unrelated questions, so
+#: it must also be this share of the way from their cosine to 1.
 _MIN_COSINE, _MIN_SHARE = 0.7, 0.6
 _UNRELATED = (
     "Who painted the ceiling of the chapel?",

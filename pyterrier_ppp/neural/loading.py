@@ -55,7 +55,7 @@ def _sentence_traits(name: str, revision: str | None) -> dict[str, str]:
 
 
 def _refuse_if_misread(backbone: Backbone, tokenizer: Any) -> None:
-    """Try an architecture that has no tuned path: in a padded batch it must give what it gives alone, in transformers."""
+    """Try an architecture that has no tuned path: in a padded batch it must give what transformers gives alone."""
     model, classifies = backbone.model, backbone.traits.task == "classifier"
     try:
         rows = backbone.layout.rows(_TRIAL, backbone.traits.limit)
@@ -70,8 +70,8 @@ def _refuse_if_misread(backbone: Backbone, tokenizer: Any) -> None:
         )
     except Exception as error:
         raise ValueError(
-            f"model={backbone.traits.name!r} is a {type(model).__name__} ({model.config.model_type}), which this package "
-            "cannot read as transformers does. Choose a model of another architecture."
+            f"model={backbone.traits.name!r} is a {type(model).__name__} ({model.config.model_type}), which this "
+            "package cannot read as transformers does. Choose a model of another architecture."
         ) from error
 
 

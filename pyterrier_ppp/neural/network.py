@@ -106,7 +106,7 @@ def cross_entropy(probability: torch.Tensor, target: torch.Tensor) -> torch.Tens
 
 
 class Head(nn.Module, Saveable):
-    """Makes one number a query of a ``Reading``. ``sizes`` are a subclass's arguments, which build it again on loading."""
+    """Makes one number a query of a ``Reading``. ``sizes`` are a subclass's arguments, kept for loading."""
 
     #: Rows a query that the head needs room for.
     depth = 1

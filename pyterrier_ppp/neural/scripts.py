@@ -1,6 +1,6 @@
 """Whether a model can read the script that a text is written in.
 
-An English model has single letters of Cyrillic or Chinese in its vocabulary, so such text goes through without an error.
+An English model has single letters of Cyrillic or Chinese in its vocabulary, so such text gives no error.
 But the model has never learned to read it, and its output is noise that looks confident.
 """
 

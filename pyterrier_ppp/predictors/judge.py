@@ -32,8 +32,8 @@ class RelevanceJudge(ReadsPairs, Predictor):
     A document in a script that the model cannot read has no judgment, and counts as not relevant.
 
     Args:
-        model: A cross-encoder's name or folder, an LLM, or any PyTerrier reranker. A reranker gets the frame's own columns,
-            with the query in natural language and the title in front of the text.
+        model: A cross-encoder's name or folder, an LLM, or any PyTerrier reranker. A reranker gets the frame's own
+            columns, with the query in natural language and the title in front of the text.
         measure: The measure to compute.
         depth: The documents that are judged.
         threshold: A document is relevant if its score is above this. By default it is even odds: 0 for logits, 0.5 for

@@ -59,7 +59,7 @@ def load(path: str | os.PathLike[str], **arguments: Any) -> Any:
 
     Args:
         path: The folder that ``save`` wrote.
-        **arguments: Arguments that may change after fitting (``device``, ``precision``, ``column``, ``query``, ``text``),
+        **arguments: Those that may change after fitting, such as ``device``, ``precision``, ``column`` and ``text``,
             and those that are never saved: an index, a remote LLM, another library's transformer.
 
     Returns:

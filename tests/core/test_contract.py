@@ -48,7 +48,7 @@ PREDICTORS = {
     "NQAQPP": lambda c: ppp.NQAQPP(model=c.model),
     "QppBERTPL": lambda c: ppp.QppBERTPL(model=c.model, depth=10, count="expected", batch_size=8),
     "NeuralQPP": lambda c: ppp.NeuralQPP(model=c.model, corpus=c.corpus),
-    "QPPPRP": lambda c: ppp.QPPPRP(model=T5, depth=2, words=4),
+    "QPPPRP": lambda c: ppp.QPPPRP(model=T5, depth=2, words=12),
     "Ensemble": lambda c: ppp.Ensemble([ppp.NQC(), ppp.VAP3(model=c.model)]),
     "Random": lambda c: ppp.Random(),
     "SelfEvaluation": lambda c: ppp.SelfEvaluation(ppp.HuggingFaceLLM(T5, max_new_tokens=2, cache=False)),

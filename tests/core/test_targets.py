@@ -24,7 +24,7 @@ def test_qrels_of_another_collection_are_refused():
         ppp.true_quality(FRAME, QRELS.assign(docno="x"))
 
 
-@pytest.mark.parametrize("spelling", ["{:03}", "MB{:03}"])
+@pytest.mark.parametrize("spelling", ["{:03}", "MB{:03}", "{}.0"])
 def test_trecs_spellings_of_a_topic_number_join(spelling):
     numbers = {qid: 95 + i for i, qid in enumerate(QRELS.qid)}
     frame = FRAME.assign(qid=FRAME.qid.map(numbers).map(spelling.format))

@@ -33,7 +33,7 @@ CASES = [
     (ppp.read_topics, '[\n {"qid": 1,\n "query": "red kites"}\n]', KITES),
     (
         ppp.read_topics,
-        '<?xml version="1.0"?><topics><topic number="1"><query>red kites</query><question>x</question></topic></topics>',
+        '<?xml version="1.0"?><topics><topic number="1"><query>red kites</query><q>x</q></topic></topics>',
         KITES,
     ),
     (

@@ -176,7 +176,7 @@ def test_openais_reasoning_models_and_azures_address():
 
     def answer(prompt):
         for name, message in {
-            "max_tokens": "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.",
+            "max_tokens": "Unsupported parameter: 'max_tokens' is not supported with this model.",
             "temperature": "Unsupported value: 'temperature' does not support 0 with this model.",
         }.items():
             if name in requests[-1]:

@@ -93,7 +93,7 @@ class UsesCorpusScore(ScorePredictor):
     corpus_score: str | float = "mean"
 
     def _baseline(self, queries: Queries, divisor: bool = False) -> np.ndarray:
-        """The corpus's score. As a divisor it is positive: "mean" is then the mean absolute score, and 0 counts as 1."""
+        """The corpus's score. As a divisor it is positive: "mean" is the mean absolute score, and 0 counts as 1."""
         choice = self.corpus_score
         if choice == "mean":
             values = queries.list_mean(absolute=divisor)

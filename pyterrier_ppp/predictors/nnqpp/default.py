@@ -74,7 +74,7 @@ class DefaultMethod(Method):
         encoder = None if qpp._reader() is None else qpp._start()
         head = EvidenceHead(
             width=1 if encoder is None else encoder.width,
-            depth=qpp._depth,
+            depth=qpp._documents_read,
             side=examples.side.shape[1],
             rule=qpp.rule,
             landmarks=min(LANDMARKS, len(chosen)),

@@ -49,7 +49,7 @@ def score_evidence(queries: Queries) -> np.ndarray:
 
 
 def _coverage(query: set[str], documents: list[set[str]]) -> list[float]:
-    """How many of the query's terms the documents hold, and how far the first is ahead on those that few of them hold."""
+    """How many of the query's terms the documents hold, and how far the first leads on the rarer terms."""
     if not query:
         return [np.nan] * len(COVERAGE)
     holds = np.array([[term in document for term in sorted(query)] for document in documents])

@@ -6,7 +6,7 @@ from ...core.queries import Queries
 from ...learning.linear import Block
 from .store import Neighbours
 
-#: The spreads of all the scores read and of the top 10 start with some weight, as a few dozen queries are too few to find it.
+#: The two spreads of the scores start with some weight, as a few dozen queries are too few to find it.
 SCORE_BLOCKS = [Block(width=1, variance=0.1, follows=(0.25,)), Block(width=9, variance=0.01, follows=(0.1,))]
 NEIGHBOUR_BLOCK = Block(width=5, variance=0.003)
 #: The ranks, counted from 0, whose scores are features, and the depth of the nearer spread.

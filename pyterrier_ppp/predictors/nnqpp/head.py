@@ -22,8 +22,10 @@ ENOUGH_QUERIES = 450
 KERNEL_VARIANCES, LANDMARKS, PLAIN_SHARE = (0.3, 0.1), 512, 0.3
 #: The unfitted prediction is the first feature, and is always trusted.
 _UNFITTED_BLOCK = Block(width=1, variance=3.0, evidence=None)
-#: With the pretrained head as the start, its own features can move from their pretrained weights.
-_PRETRAINED_BLOCK = Block(width=len(FEATURES), variance=0.02)
+#: With the pretrained head as the start, its features can gain or lose weight. Those of the scores past the top ten
+#: cannot, or cutting a list would move its prediction.
+_DEEP = slice(FEATURES.index(evidence.ALL_SCORES[0]), FEATURES.index(evidence.ALL_SCORES[-1]) + 1)
+_PRETRAINED_BLOCK = Block(width=len(FEATURES) - len(evidence.ALL_SCORES), variance=0.02)
 #: The features that sum the judgments up, and the starting variance of those and of the judgments themselves.
 _SUMMARIES, _JUDGMENT_VARIANCE = 6, 0.03
 #: Temperatures of softmaxes over the logits: for a cautious guess at which is the answer, and for the first's rivals.
@@ -76,13 +78,13 @@ class EvidenceHead(Head):
             logits, more = judge_logits(reading), []
             unfitted = by_rule(self.rule, logits)
         else:
-            logits, more = self.start.logits(reading), [self.start.features(reading)]
-            unfitted = self.start.predict(*more)
+            logits, features = self.start.logits(reading), self.start.features(reading)
+            unfitted, more = self.start.predict(features), [features[:, : _DEEP.start], features[:, _DEEP.stop :]]
         reciprocal = reciprocals(logits)
         summaries = [
             logits[:, 0],
             relevance(logits).amax(1),
-            # If one of these documents is the answer: the chance that it is the first, and its expected reciprocal rank.
+            # If one of these is the answer: the chance that it is the first, and its expected reciprocal rank.
             logits.softmax(1)[:, 0],
             logits.softmax(1) @ reciprocal,
             (logits / _CAUTIOUS).softmax(1) @ reciprocal,

@@ -45,7 +45,7 @@ class Judging:
 
     def examples(self, queries: Queries, with_evidence: bool) -> Examples:
         """A backbone gets pairs to read. Any other judge is asked now, and the examples hold its logits."""
-        qpp, depth, backbone = self.qpp, self.qpp._depth, self.qpp._reader()
+        qpp, depth, backbone = self.qpp, self.qpp._documents_read, self.qpp._reader()
         if backbone is None:
             top = top_results(queries, depth, qpp.text, with_text=True)
             sizes = np.minimum(queries.sizes, depth)

@@ -111,7 +111,7 @@ class NNQPP(Neural, ReadsPairs):
             raise ValueError("Only a cross-encoder can be fine-tuned. Name one with model=, or leave out epochs=.")
 
     @property
-    def _depth(self) -> int:
+    def _documents_read(self) -> int:
         return self.depth or (PRETRAINED_DEPTH if self.rule == rules.PRETRAINED else _RULE_DEPTH)
 
     def _reader(self) -> Any:
@@ -144,7 +144,7 @@ class NNQPP(Neural, ReadsPairs):
             )
         mapping = pretrained.mapping_for(DEFAULT_MEASURE, numbers) if mapping is None else mapping
         return pretrained.PretrainedHead.of(
-            numbers, mapping, self._depth, common_scale(backbone) if backbone else NO_CHANGE
+            numbers, mapping, self._documents_read, common_scale(backbone) if backbone else NO_CHANGE
         )
 
     def _state(self) -> dict[str, Any]:
@@ -217,7 +217,7 @@ class NNQPP(Neural, ReadsPairs):
             return self.network_, self._method.examples(queries, found), found
         encoder = self._reader() and trained_judge(self._encoder(self.model, Judgment()))
         learned = self.rule == rules.PRETRAINED
-        head = self._pretrained_head() if learned else rules.RuleHead(self._depth, self.rule)
+        head = self._pretrained_head() if learned else rules.RuleHead(self._documents_read, self.rule)
         return Network(encoder, head), Judging(self).examples(queries, with_evidence=learned), None
 
     def compute(self, queries: Queries) -> np.ndarray:
@@ -235,7 +235,7 @@ class NNQPP(Neural, ReadsPairs):
 
         Args:
             frame: Results.
-            coverage: The share of queries whose true value the bounds should hold, if they are like the training queries.
+            coverage: The share of true values that the bounds should hold, among queries like the training queries.
 
         Returns:
             The prediction, ``low`` and ``high``, indexed by qid.
@@ -273,7 +273,7 @@ class NNQPP(Neural, ReadsPairs):
         table = network.apply(outputs, examples, self._runtime()).astype(np.float64)
         predictions, judgments = self._where_readable(queries, table[:, 0]), table[:, 1:]
         rows: list[tuple[Any, ...]] = []
-        for i, docnos in enumerate(queries.top_docnos(self._depth)):
+        for i, docnos in enumerate(queries.top_docnos(self._documents_read)):
             query = (queries.qids[i], predictions[i])
             for rank, (docno, (*_, read)) in enumerate(zip(docnos, examples.rows[i], strict=True)):
                 judged = judgments[i, rank] if self._method.judges_documents and read else np.nan

@@ -31,36 +31,55 @@ FEATURES = (*JUDGMENTS, *evidence.NAMES[2:])
 MAPPED_FEATURES = 3
 #: A document that is listed but was not read is taken to be this many logits below the mean of those that were.
 _UNREAD = 2.0
+#: In logits: a sure judgment; a gap that is still near the best; and clear leads of the first and of the best document.
+_SURE, _NEAR, _FIRST_LEAD, _BEST_LEAD = 5, 3, 4, 6
+#: Temperatures that are sharper than that of ``relevance``.
+_SHARP, _CAUTIOUS = 2, 3
+#: Two logits this close count as in order, give or take this width. The share of such pairs is raised to this power.
+_NEAR_TIE, _TIE_WIDTH, _ORDER_POWER = 0.5, 0.25, 8
+#: Keeps the gradient of a square root finite where all judgments tie.
+_MIN_VARIANCE = 1e-6
 #: Measures that hardly change past the deepest cut-off that the head knows, or without a cut-off.
 _CONVERGING = ("nDCG", "AP", "RR")
 
 
+def _in_the_judges_order(logits: torch.Tensor, read: torch.Tensor) -> torch.Tensor:
+    """Near 1 if the judge would leave the list as it is. It then probably ranked it, and its approval proves less."""
+    pairs = (read[:, :, None] & read[:, None, :]).triu(1)
+    in_order = ((logits[:, :, None] - logits[:, None, :] + _NEAR_TIE) / _TIE_WIDTH).sigmoid() * pairs
+    # A short list is often in order by chance, so the share is of at least ten pairs.
+    return (in_order.sum((1, 2)) / pairs.sum((1, 2)).clamp(min=evidence.TOP)) ** _ORDER_POWER
+
+
 def judgment_features(logits: torch.Tensor, read: torch.Tensor) -> torch.Tensor:
-    """The columns ``JUDGMENTS``, from [query, rank] logits on MiniLM's scale. The constants are in those logits."""
+    """The columns ``JUDGMENTS``, from [query, rank] logits on MiniLM's scale."""
     judged, weights = relevance(logits), discounts(logits)
     best, second = logits.topk(2).values.unbind(1)
     # If one document is the answer, a softmax of the logits is the chance that each is that one.
-    answer, cautious = ((logits / temperature).softmax(1) @ weights / weights[0] for temperature in (1, 3))
-    pairs = (read[:, :, None] & read[:, None, :]).triu(1)
-    in_order = (((logits[:, :, None] - logits[:, None, :] + 0.5) * 4).sigmoid() * pairs).sum((1, 2))
-    columns = [
-        *(judged[:, 0], relevance(best), judged.mean(1), judged @ weights, judged[:, :3].mean(1)),
-        *(
-            ((logits - 5) / 2).sigmoid() @ weights,
-            relevance(second),
-            ((logits[:, 0] - logits[:, 1:].amax(1)) / 4).tanh(),
-        ),
-        *(answer, cautious, judged @ weights - judged.mean(1), ((best - second) / 6).tanh()),
-        *((judged.var(1, correction=0) + 1e-6).sqrt(), (logits / 2).softmax(1).amax(1)),
-        ((logits - best[:, None] + 3) / 1.5).sigmoid().mean(1),
-        # A list in just the judge's order was probably ranked by it, so its approval proves less.
-        (in_order / pairs.sum((1, 2)).clamp(min=evidence.TOP)) ** 8,
-    ]
-    return torch.stack(columns, 1)
+    answer, cautious = ((logits / temperature).softmax(1) @ weights / weights[0] for temperature in (1, _CAUTIOUS))
+    columns = {
+        "first judgment": judged[:, 0],
+        "best judgment": relevance(best),
+        "mean judgment": judged.mean(1),
+        "gain": judged @ weights,
+        "top gain": judged[:, :3].mean(1),
+        "sure gain": ((logits - _SURE) / _SHARP).sigmoid() @ weights,
+        "second judgment": relevance(second),
+        "first lead": ((logits[:, 0] - logits[:, 1:].amax(1)) / _FIRST_LEAD).tanh(),
+        "answer's discount": answer,
+        "cautious discount": cautious,
+        "slope": judged @ weights - judged.mean(1),
+        "best lead": ((best - second) / _BEST_LEAD).tanh(),
+        "judgment spread": (judged.var(1, correction=0) + _MIN_VARIANCE).sqrt(),
+        "peak": (logits / _SHARP).softmax(1).amax(1),
+        "near the best": ((logits - best[:, None] + _NEAR) / (_NEAR / 2)).sigmoid().mean(1),
+        "ranked by the judge": _in_the_judges_order(logits, read),
+    }
+    return torch.stack([columns[name] for name in JUDGMENTS], 1)
 
 
 def raw_features(logits: torch.Tensor, read: torch.Tensor, side: torch.Tensor) -> torch.Tensor:
-    """The columns ``FEATURES``, NaN where unknown. ``read`` says which ranks have a logit, and ``side`` is the evidence."""
+    """The columns ``FEATURES``, NaN where unknown. ``read`` marks ranks with a logit, and ``side`` is the evidence."""
     logits, read = (nn.functional.pad(x, (0, evidence.TOP - x.shape[1])) for x in (logits, read))
     guess = (logits * read).sum(1, keepdim=True) / read.sum(1, keepdim=True).clamp(min=1) - _UNREAD
     listed = torch.arange(evidence.TOP, device=side.device) < side[:, :1]

@@ -127,9 +127,9 @@ class VAP3(Neural):
                 # The probe's held-out predictions cannot calibrate the fine-tuned network.
                 self.network_, unseen, labels = trained.network, np.zeros(0), np.zeros(0)
         unseen = np.r_[unseen, self._uncalibrated(valid.queries, held_vectors)]
-        return self._calibrate(unseen, np.r_[labels, valid.labels])[-len(valid) :]
+        return self._fit_calibration(unseen, np.r_[labels, valid.labels])[-len(valid) :]
 
-    def _calibrate(self, unseen: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def _fit_calibration(self, unseen: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Set the calibration and the threshold from predictions for prompts that the model did not learn from."""
         if self.calibrate:
             self.calibration_ = fit_platt(unseen, labels)
