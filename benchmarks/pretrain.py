@@ -43,7 +43,7 @@ RISING = tuple(name for name in pretrained.FEATURES if name not in GATE or name 
 #: The loss is the squared error, plus these multiples of: the misordering of pairs of queries within a run, the gate's
 #: cross-entropy, the change when a list is cut, the error of the gain from reranking, and the squared weights of
 #: the regressions and of the gate.
-ORDER, KIND, CUT, GAIN, DECAY, GATE_DECAY = 0.5, 0.008, 1.2, 8.0, 0.008, 0.008
+ORDER, KIND, CUT, GAIN, DECAY, GATE_DECAY = 0.5, 0.008, 5.0, 8.0, 0.008, 0.008
 #: The difference of predictions that makes a pair's order e times as likely.
 ORDER_SCALE = 1 / 8
 #: BM25's run counts as much as this many other runs of its collection.

@@ -282,3 +282,18 @@ def test_a_prediction_on_another_scale_has_no_absolute_error(capsys):
     )
     assert table[["MAE", "MAE low", "MAE p"]].iloc[0].isna().all() and table.MAE[1] > 0
     assert "resampling" in capsys.readouterr().err
+
+
+def test_nothing_about_a_fold_comes_from_its_own_queries():
+    held, values = ppp.cross_validate(ppp.NQC(), RESULTS, LABELS, folds=2), ppp.NQC().predict(RESULTS)
+    errors = []
+    for _, test in held.groupby("fold"):
+        assert test.threshold.iloc[0] == pytest.approx(values.drop(test.qid).mean())
+        errors.append((test.label - held.drop(test.index).label.mean()).abs().mean())
+    table = ppp.compare([ppp.NQC()], RESULTS, LABELS, folds=2, binary=False)
+    assert table.MAE.iloc[-1] == pytest.approx(np.mean(errors))
+
+
+def test_an_ensembles_member_earns_nothing_by_memorising():
+    frame = GROUPED.assign(label=np.random.default_rng(0).random(50).repeat(4))
+    assert np.ptp(ppp.Ensemble([Memoriser()]).fit(frame, frame).predict(frame)) < 1e-6

@@ -24,9 +24,11 @@ from pyterrier_ppp.neural.devices import Runtime, side_by_side
 from pyterrier_ppp.neural.encoder import Encoder
 from pyterrier_ppp.neural.heads import MeanHead
 from pyterrier_ppp.neural.hub import CROSS_ENCODER, SENTENCE_ENCODER
-from pyterrier_ppp.neural.network import Examples
+from pyterrier_ppp.neural.network import Examples, Network
 from pyterrier_ppp.neural.training import fine_tuning as training
 from pyterrier_ppp.neural.training import step
+from pyterrier_ppp.neural.training.loop import Data
+from pyterrier_ppp.neural.training.schedule import Schedule
 from pyterrier_ppp.predictors.nnqpp import default as nnqpp
 
 FULL = Runtime(torch.device("cpu"), "fp32", 256)
@@ -339,3 +341,20 @@ def test_failed_fit_keeps_the_earlier_state(small, planted, monkeypatch):
 def test_progress_bars(model, planted, capsys):
     ppp.BERTPE(model=model, verbose=True).fit(planted[0], planted[2])
     assert "fine-tuning" in capsys.readouterr().err
+
+
+def test_the_rate_and_the_clipping_are_those_of_transformers_and_torch(model):
+    schedule = Schedule(epochs=1, learning_rate=0.5, batch_size=4, seed=0)
+    reference = transformers.get_linear_schedule_with_warmup(
+        torch.optim.SGD([torch.zeros(1)], 1.0), 10, 100
+    ).lr_lambdas[0]
+    # Ours warms up one step ahead, so that the first step is not wasted.
+    assert [schedule.rate(i, 100) for i in range(100)] == pytest.approx(
+        [0.5 * reference(i + (i < 10)) for i in range(100)]
+    )
+    head = MeanHead(32, 0.0)
+    head.layers[0].weight.data.mul_(30)
+    data = Data(Examples.of([[("apple cat",)], [("storm",)]]), np.array([1.0, 0.0]))
+    work = training._Whole(Network(pretrained(model, "first"), head), data, data, schedule, FULL)
+    work.gradients(np.arange(2))
+    assert torch.nn.utils.get_total_norm([p.grad for p in work.module.parameters()]) == pytest.approx(1, abs=1e-4)

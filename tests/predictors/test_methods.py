@@ -12,6 +12,7 @@ import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 from ir_measures import RR, P, nDCG
+from scipy.special import expit, logit
 from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import minmax_scale
@@ -331,3 +332,10 @@ def test_collected_frames_teach_the_same_as_whole_results(small):
     assert len(reduced) == 39 * 7
     whole = ppp.NNQPP(**small, measure="AP").fit(frame, qrels[1:])
     np.testing.assert_allclose(ppp.NNQPP(**small).fit(reduced, labels).predict(frame), whole.predict(frame), atol=1e-5)
+
+
+def test_vap3_applies_its_calibration(model):
+    calibrated, raw = (ppp.VAP3(model, calibrate=choice).fit(TRAIN, LABELS) for choice in (True, False))
+    slope, intercept = calibrated.calibration_
+    np.testing.assert_allclose(calibrated.predict(TEST), expit(slope * logit(raw.predict(TEST)) + intercept), atol=1e-6)
+    assert abs(slope - 1) > 0.01

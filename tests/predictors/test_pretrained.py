@@ -80,7 +80,7 @@ def test_a_cut_off_hardly_moves_it_on_trec_dl(real_data):
     for qpp in (ppp.NNQPP(), ppp.NNQPP().fit(train, train_qrels)):
         whole = qpp.predict(frame)
         assert whole.corr(ppp.true_quality(frame, qrels), method="kendall") > 0.5
-        assert (whole - qpp.predict(frame.groupby("qid").head(10))).abs().mean() < 0.03
+        assert (whole - qpp.predict(frame.groupby("qid").head(10))).abs().mean() < 0.02
 
 
 def test_coherence_is_the_cosine_of_the_documents_other_words():
