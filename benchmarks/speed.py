@@ -73,7 +73,7 @@ def prediction(options):
     train, (frame, _) = data.trec_dl(options.data, 2019), data.trec_dl(options.data, 2020)
     if SCALE > 1:  # each run of five results stands for a query of its own
         frame = frame.assign(qid=frame.qid + "/" + (frame["rank"] // 5).astype(str))
-    deep, shallow = (ppp.NNQPP(depth=depth).fit(*train) for depth in (5, 1))
+    deep, shallow = (ppp.NNQPP(depth=depth).fit(*train) for depth in (None, 1))
     with tempfile.TemporaryDirectory() as folder:
         large, first = rivals.cross_encoder(bert_base(folder)), pairs_of(frame.drop_duplicates("qid"))
     times = common.race(
@@ -81,6 +81,19 @@ def prediction(options):
     )
     ratio("NNQPP(), fitted", "bert-base on one pair", times.deep, times.theirs)
     ratio("NNQPP(depth=1), fitted", "bert-base on one pair", times.shallow, times.theirs)
+
+
+def pretrained_head(options):
+    """The default against the formula on five documents, for short passages and for abstracts."""
+    for name, frame in (
+        ("DL 2020", data.trec_dl(options.data, 2020)[0]),
+        ("NFCorpus", data.nfcorpus_results(options.data, "test")[0]),
+    ):
+        frame = common.sample_queries(frame, 40)
+        times = common.race(
+            3, head=lambda f=frame: ppp.NNQPP().predict(f), gain=lambda f=frame: ppp.NNQPP(rule="gain").predict(f)
+        )
+        print(f"{name}: the pretrained head takes {times['head'] / times.gain:.2f} times as long as rule='gain'")
 
 
 def nnqpp_training(options):
@@ -163,7 +176,7 @@ def one_query(options):
     largest = copy.copy(fitted).add_queries(common.sample_queries(others, MAX_EXACT - 600), truth)
 
     def time_query(qpp, query):
-        pairs = pairs_of(results[query][:5])
+        pairs = pairs_of(results[query][:7])
         bare = EncodersOnly(qpp, pairs)
         ours, stage = (functools.partial((bm25 >> last).search, query) for last in (qpp, bare))
         # Each race stands apart, and the rival too: whatever follows an encoder pays for emptied caches.
@@ -179,7 +192,7 @@ def one_query(options):
     for name, qpp in (("unfitted", ppp.NNQPP()), ("fitted", fitted), ("with the largest exact store", largest)):
         times = pd.DataFrame(time_query(qpp, query) for query in list(results)[:30]).quantile([0.5, 0.95]) * 1000
         common.show(
-            f"One query, {name}, ms (rival: CrossEncoder on the same five pairs)", times.reset_index(names="quantile")
+            f"One query, {name}, ms (rival: CrossEncoder on the same seven pairs)", times.reset_index(names="quantile")
         )
 
 
@@ -191,4 +204,6 @@ def importing(options):
 
 
 if __name__ == "__main__":
-    common.run(__doc__, [agreement, prediction, nnqpp_training, vap3, other_backbones, one_query, importing])
+    common.run(
+        __doc__, [agreement, prediction, pretrained_head, nnqpp_training, vap3, other_backbones, one_query, importing]
+    )

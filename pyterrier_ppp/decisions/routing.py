@@ -1,5 +1,6 @@
 """Spending a costly pipeline only on the queries that need it."""
 
+import copy
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -84,6 +85,8 @@ class Route(Stage, pt.Estimator):
     def _predictions(self, predictor: Predictor | None, queries: Queries) -> np.ndarray:
         if predictor is None:
             return queries.predictions(self.column).to_numpy()
+        if self.query and not predictor.query:
+            (predictor := copy.copy(predictor)).query = self.query
         return predictor.predict(queries.frame).to_numpy()
 
     def fit(

@@ -14,7 +14,7 @@ _BATCH_SIZE = 16
 _NAMED = 10
 
 
-def _as_reply(output: Any) -> Reply:
+def _as_reply(output: Any, has_limit: bool) -> Reply:
     """pyterrier_rag's backends return their errors as text."""
     if isinstance(output, Reply):
         return output
@@ -23,7 +23,8 @@ def _as_reply(output: Any) -> Reply:
         return Reply("", "refused")
     if text.startswith("ERROR::") or getattr(output, "state", None) == "failed":
         return Reply("", "failed", f"it returned {text!r}", prompt_at_fault=text == "ERROR::reduce_length")
-    return Reply.of(text, getattr(output, "state", "whole"))
+    # They do not say why a reply ended. One with no text has most often spent its limit on hidden reasoning.
+    return Reply.of(text, getattr(output, "state", "cut off" if has_limit and not text.strip() else "whole"))
 
 
 def ask(llm: LLM, prompts: list[str]) -> list[Reply]:
@@ -36,8 +37,10 @@ def ask(llm: LLM, prompts: list[str]) -> list[Reply]:
             f"llm= takes a ppp.HuggingFaceLLM, a ppp.OpenAILLM or a pyterrier_rag backend, not {type(llm)}."
         )
 
+    limit = getattr(llm, "max_new_tokens", None)
+
     def complete(batch: list[str]) -> list[Reply]:
-        return [_as_reply(output) for output in llm.generate(batch)]
+        return [_as_reply(output, limit is not None) for output in llm.generate(batch)]
 
     if not prompts:
         return []
@@ -46,7 +49,6 @@ def ask(llm: LLM, prompts: list[str]) -> list[Reply]:
     else:
         server = str(getattr(getattr(llm, "client", None), "base_url", ""))
         identity = [type(llm).__qualname__, server, [getattr(llm, name, None) for name in _BACKEND_SETTINGS]]
-        limit = getattr(llm, "max_new_tokens", None)
         replies = cached(complete, prompts, identity, True, token_limit=limit, batch_size=_BATCH_SIZE)
     if all(reply.state == "failed" for reply in replies):
         raise outage(replies[0])

@@ -192,6 +192,18 @@ def test_what_leaves_the_meaning_alone_leaves_the_prediction_alone(case, change,
     close(changed.predict(frame), expected)
 
 
+def test_a_subclass_may_use_the_underscored_names():
+    @dataclasses.dataclass(eq=False, repr=False)
+    class TopScore(ppp.Predictor):
+        def _inputs(self):
+            return [["qid", "docno", "score"]]
+
+        def _predict(self, queries):
+            return queries.scores(1)[:, 0]
+
+    assert TopScore().predict(TEST.drop(columns="query")).tolist() == TEST.groupby("qid").score.max().tolist()
+
+
 def test_takes_a_list_of_dicts(case):
     close(case[0].predict(TEST.to_dict("records")), case[1])
     assert case[0].predict([]).empty

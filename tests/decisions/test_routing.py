@@ -72,6 +72,11 @@ def test_no_query_is_lost():
     assert routes(route(TOPICS[:1])).tolist() == ["fallback"]
 
 
+def test_the_routers_query_column_reaches_its_predictor():
+    route = ppp.Route(REVERSE, threshold=0, predictor=ppp.WIG(), query="question")
+    assert route(RESULTS.assign(question=RESULTS["query"], query="a")).qpp.equals(ppp.WIG()(RESULTS).qpp)
+
+
 def test_an_empty_frame_reaches_no_branch():
     route = ppp.Route(pt.apply.generic(lambda rows: rows.iloc[[0]]), threshold=0.5)
     assert list((ppp.Random() >> route)(RESULTS[:0]).columns) == [*RESULTS.columns, "qpp", "qroute"]
@@ -120,4 +125,7 @@ def test_tradeoff_and_pictures():
     np.testing.assert_allclose(
         ppp.plot_predictions(predicted, easy[::-1]).collections[0].get_offsets(), np.c_[predicted, easy]
     )
+    for plot in (ppp.plot_predictions, ppp.plot_reliability):
+        ax = plot(hard, easy, plot(predicted, easy, label="one"), label="two")
+        assert [text.get_text() for text in ax.get_legend().texts][-2:] == ["one", "two"]
     assert ppp.plot_reliability(predicted, easy).lines[1].get_ydata().tolist() == [0, 0.2, 1]

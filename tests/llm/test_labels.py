@@ -129,6 +129,7 @@ def test_an_outage_behind_pyterrier_rag_is_an_error_and_is_not_cached():
             ask(backend, ["a", "b"])
         down.clear()
         assert [reply.text for reply in ask(backend, ["a", "b"])] == ["A", "B"]
+        assert ask(backend, [" "])[0].state == "cut off"
     with pytest.warns(UserWarning, match="failed"):
         assert ppp.label_answers(questions("a").assign(qanswer="ERROR::other")).empty
 

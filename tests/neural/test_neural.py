@@ -338,6 +338,14 @@ def test_failed_fit_keeps_the_earlier_state(small, planted, monkeypatch):
     assert fitted.predict(frame).equals(expected)
 
 
+@pytest.mark.parametrize("terminal", [True, False])
+def test_a_long_fit_shows_progress_only_on_a_terminal(terminal, model, planted, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setattr("pyterrier_ppp.core.progress.DELAY", 0)
+    ppp.BERTPE(model=model).fit(planted[0], planted[2])
+    assert ("fine-tuning" in capsys.readouterr().err) == terminal
+
+
 def test_progress_bars(model, planted, capsys):
     ppp.BERTPE(model=model, verbose=True).fit(planted[0], planted[2])
     assert "fine-tuning" in capsys.readouterr().err

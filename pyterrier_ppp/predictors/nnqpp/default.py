@@ -19,7 +19,7 @@ from ...neural.training.loop import Data, Trained
 from . import features
 from .evidence import TOP
 from .head import LANDMARKS, EvidenceHead, targets
-from .judging import Judging
+from .judging import judge_examples
 from .method import Fit, Method
 from .rules import PRETRAINED
 from .store import Neighbours
@@ -64,7 +64,7 @@ class DefaultMethod(Method):
             side.append(features.score_features(queries, TOP if qpp.rule == PRETRAINED else SCORE_DEPTH))
         if found is not None:
             side.append(features.neighbour_features(found, qpp.mean_label_))
-        return Judging(qpp).examples(queries, with_evidence=qpp.rule == PRETRAINED).with_side(*side)
+        return judge_examples(qpp, queries).with_side(*side)
 
     def fit(self, train: Labelled, found: Neighbours | None, valid: Labelled, valid_found: Neighbours | None) -> Fit:
         """Fit the head on the frozen judge, and keep a fine-tuned judge in its place if that is clearly better."""

@@ -1,7 +1,6 @@
 """What NNQPP's default gives its judge to read, and the evidence that goes with it."""
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from ...neural.tokens import Parts
 from .. import scales
 from ..rerankers import ROOM, OutsideJudge, top_results
 from .evidence import evidence
+from .rules import PRETRAINED
 
 #: Of a longer query, only the question gives terms.
 _QUERY_CHARACTERS = 1000
@@ -38,30 +38,24 @@ def common_scale(backbone: Backbone) -> list[float]:
     )
 
 
-@dataclass
-class Judging:
-    #: The NNQPP, which holds the arguments.
-    qpp: Any
+def _ask_outside_judge(qpp: Any, queries: Queries) -> tuple[list[list[str]], Examples]:
+    """The passages, and examples that already hold the judge's logits for them."""
+    top = top_results(queries, qpp._documents_read, qpp.text, with_text=True)
+    sizes = np.minimum(queries.sizes, qpp._documents_read)
+    passages = ROOM.passages(queries.text, regroup(top["text"].tolist(), sizes))
+    rows: list[list[Parts]] = [[(q, text) for text in texts] for q, texts in zip(queries.text, passages, strict=True)]
+    return passages, Examples(rows, np.zeros((len(rows), 0)), regroup(OutsideJudge(qpp.model).logits(top), sizes))
 
-    def examples(self, queries: Queries, with_evidence: bool) -> Examples:
-        """A backbone gets pairs to read. Any other judge is asked now, and the examples hold its logits."""
-        qpp, depth, backbone = self.qpp, self.qpp._documents_read, self.qpp._reader()
-        if backbone is None:
-            top = top_results(queries, depth, qpp.text, with_text=True)
-            sizes = np.minimum(queries.sizes, depth)
-            passages, logits = (
-                ROOM.passages(queries.text, regroup(top["text"].tolist(), sizes)),
-                OutsideJudge(qpp.model).logits(top),
-            )
-            rows: list[list[Parts]] = [
-                [(query, text) for text in texts] for query, texts in zip(queries.text, passages, strict=True)
-            ]
-            readable, examples = np.ones(len(queries)), Examples(rows, np.zeros((len(rows), 0)), regroup(logits, sizes))
-        else:
-            passages = qpp._passages(backbone, queries, depth, paired=True)
-            readable = np.array([backbone.can_read(query) for query in queries.text])
-            examples = Examples.of(qpp._paired(backbone, queries, passages))
-        if not with_evidence:
-            return examples
-        questions = [question_in(q, _QUERY_CHARACTERS) for q in queries.text]
-        return examples.with_side(evidence(queries, questions, passages, readable, qpp.scores))
+
+def judge_examples(qpp: Any, queries: Queries) -> Examples:
+    """What an NNQPP's judge reads for each query. For the pretrained head, the side features are the evidence."""
+    if (backbone := qpp._reader()) is None:
+        (passages, examples), readable = _ask_outside_judge(qpp, queries), np.ones(len(queries))
+    else:
+        passages = qpp._passages(backbone, queries, qpp._documents_read, paired=True)
+        examples = Examples.of(qpp._paired(backbone, queries, passages))
+        readable = np.array([backbone.can_read(query) for query in queries.text])
+    if qpp.rule != PRETRAINED:
+        return examples
+    questions = [question_in(query, _QUERY_CHARACTERS) for query in queries.text]
+    return examples.with_side(evidence(queries, questions, passages, readable, qpp.scores))

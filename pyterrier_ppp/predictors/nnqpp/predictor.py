@@ -26,7 +26,7 @@ from ..pairs import ReadsPairs, trained_judge
 from ..rerankers import is_outside_judge
 from . import paper, pretrained, rules
 from .default import DefaultMethod
-from .judging import Judging, common_scale
+from .judging import common_scale, judge_examples
 from .method import Method
 from .store import Neighbours, QueryStore
 
@@ -218,7 +218,7 @@ class NNQPP(Neural, ReadsPairs):
         encoder = self._reader() and trained_judge(self._encoder(self.model, Judgment()))
         learned = self.rule == rules.PRETRAINED
         head = self._pretrained_head() if learned else rules.RuleHead(self._documents_read, self.rule)
-        return Network(encoder, head), Judging(self).examples(queries, with_evidence=learned), None
+        return Network(encoder, head), judge_examples(self, queries), None
 
     def compute(self, queries: Queries) -> np.ndarray:
         network, examples, _ = self._read(queries)
