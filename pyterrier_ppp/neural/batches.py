@@ -105,6 +105,8 @@ class Rows:
 def by_length(lengths: np.ndarray, budget: int, padded: Callable[[int], int | None]) -> list[np.ndarray]:
     """Row numbers in batches of like length, longest first. Each has at most ``budget`` tokens after padding."""
     order, batches, start = np.argsort(-lengths, kind="stable"), [], 0
+    if padded(1) is None and lengths.sum() <= budget:  # as one query's documents often are
+        return [order]
     while start < len(order):
         longest = int(lengths[order[start]])
         batches.append(order[start : (start := start + max(1, budget // (padded(longest) or longest)))])

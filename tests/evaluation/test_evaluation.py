@@ -285,12 +285,13 @@ def test_a_prediction_on_another_scale_has_no_absolute_error(capsys):
 
 
 def test_nothing_about_a_fold_comes_from_its_own_queries():
-    held, values = ppp.cross_validate(ppp.NQC(), RESULTS, LABELS, folds=2), ppp.NQC().predict(RESULTS)
+    labels = LABELS.assign(label=np.random.default_rng(0).random(len(LABELS)) ** 3)
+    held, values = ppp.cross_validate(ppp.NQC(), RESULTS, labels, folds=2), ppp.NQC().predict(RESULTS)
     errors = []
     for _, test in held.groupby("fold"):
         assert test.threshold.iloc[0] == pytest.approx(values.drop(test.qid).mean())
         errors.append((test.label - held.drop(test.index).label.mean()).abs().mean())
-    table = ppp.compare([ppp.NQC()], RESULTS, LABELS, folds=2, binary=False)
+    table = ppp.compare([ppp.NQC()], RESULTS, labels, folds=2)
     assert table.MAE.iloc[-1] == pytest.approx(np.mean(errors))
 
 

@@ -96,9 +96,8 @@ def test_a_saved_predictor_keeps_its_numbers_when_the_shipped_ones_change(small,
     ppp.NNQPP(**small).save(tmp_path)
     numbers = pretrained.shipped()
     monkeypatch.setattr(pretrained, "shipped", lambda: numbers | {"weights": (-np.array(numbers["weights"])).tolist()})
-    assert ppp.load(tmp_path).predict(RESULTS).equals(expected) and not ppp.NNQPP(**small).predict(RESULTS).equals(
-        expected
-    )
+    np.testing.assert_allclose(ppp.load(tmp_path).predict(RESULTS), expected, atol=1e-5)
+    assert (ppp.NNQPP(**small).predict(RESULTS) - expected).abs().max() > 0.05
 
 
 @pytest.mark.parametrize("scale", [lambda z: 3 * z + 40, expit, log_expit])
