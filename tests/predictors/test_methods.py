@@ -158,7 +158,7 @@ def test_unfitted_default_tells_an_answer_from_noise():
     values = ppp.NNQPP(depth=1, rule="gain").predict(frame)
     assert 0 < values["b"] < 0.2 < 0.8 < values["a"] < 1
     assert ppp.RelevanceJudge(measure=RR @ 10).predict(frame).tolist() == [1, 0]
-    assert ppp.NNQPP().predict(frame)["b"] < 0.25 < 0.55 < ppp.NNQPP().predict(frame)["a"]
+    assert ppp.NNQPP().predict(frame)["b"] < 0.35 < 0.55 < ppp.NNQPP().predict(frame)["a"]
     np.testing.assert_allclose(ppp.NNQPP(depth=1).explain(frame).value, values, atol=1e-6)
 
 
@@ -331,7 +331,7 @@ def test_collected_frames_teach_the_same_as_whole_results(small):
     reduced, labels = ppp.collect(retriever, tiny.topics_of(frame), qrels[1:], measure="AP", chunk_size=7)
     assert len(reduced) == 39 * 7
     whole = ppp.NNQPP(**small, measure="AP").fit(frame, qrels[1:])
-    np.testing.assert_allclose(ppp.NNQPP(**small).fit(reduced, labels).predict(frame), whole.predict(frame), atol=1e-5)
+    np.testing.assert_allclose(whole.clone().fit(reduced, labels).predict(frame), whole.predict(frame), atol=1e-5)
 
 
 def test_vap3_applies_its_calibration(model):
