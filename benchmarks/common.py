@@ -1,4 +1,4 @@
-"""What the benchmarks share: arguments, timing, and two caches that make a second run quick."""
+"""What the benchmarks share: arguments, timing, and a cache that makes a second run quick."""
 
 import argparse
 import hashlib
@@ -12,9 +12,8 @@ import transformers
 from data import CACHE
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.neural import devices, inference, network
+from pyterrier_ppp.neural import devices
 from pyterrier_ppp.neural.backends import kernels
-from pyterrier_ppp.neural.encoder import Outputs
 from pyterrier_ppp.neural.hub import CROSS_ENCODER, SENTENCE_ENCODER  # noqa: F401
 
 
@@ -76,22 +75,6 @@ def race(rounds=5, **contestants):
     """Median seconds of each, after one warm-up. They take turns, so that a busy machine slows all alike."""
     times = [{name: timed(work)[0] for name, work in contestants.items()} for _ in range(rounds + 1)]
     return pd.DataFrame(times[1:]).median()
-
-
-def remember_encodings():
-    """For quality benchmarks only: a frozen encoder reads each input once in a run, whatever the fold or ablation."""
-    encode = inference.encode
-
-    def remembered(model, inputs, runtime, prepare=True):
-        if not prepare:
-            return encode(model, inputs, runtime, prepare)
-        tables = vars(model.backbone.prepared(runtime)).setdefault("known", {})
-        known = tables.setdefault((runtime.max_length, model.readout), {})
-        if new := list(dict.fromkeys(parts for parts in inputs if parts not in known)):
-            known.update(zip(new, zip(*encode(model, new, runtime), strict=True), strict=True))
-        return Outputs(*map(torch.stack, zip(*(known[parts] for parts in inputs), strict=True)))
-
-    inference.encode = network.encode = remembered
 
 
 def stored(key, compute):

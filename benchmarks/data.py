@@ -35,6 +35,11 @@ def prompts(root, name):
     return jsonl(Path(root, "prompts", f"{name}.jsonl.gz"))
 
 
+def rag(root, name):
+    """Questions with their passages in ``qcontext``, and whether the answer from them was right in ``label``."""
+    return jsonl(Path(root, "rag", f"{name}.jsonl.gz")).rename(columns={"passages": "qcontext"})
+
+
 @functools.cache
 def nfcorpus(root):
     """Documents (title and text together), and topics and qrels by split."""
@@ -52,11 +57,20 @@ def nfcorpus(root):
     return docs, {split: (topics[topics.qid.isin(q.qid)], q) for split, q in qrels.items()}
 
 
+def _squad_articles(root):
+    with zipfile.ZipFile(Path(root, "squad", "dev-v1.1.json.zip")) as source:
+        return json.load(source.open("dev-v1.1.json"))["data"]
+
+
+def squad_answers(root):
+    questions = (q for article in _squad_articles(root) for p in article["paragraphs"] for q in p["qas"])
+    return pd.DataFrame([(q["id"], [a["text"] for a in q["answers"]]) for q in questions], columns=["qid", "gold_answer"])
+
+
 @functools.cache
 def squad(root):
     """Paragraphs, questions (``qgroup`` is the article) and qrels."""
-    with zipfile.ZipFile(Path(root, "squad", "dev-v1.1.json.zip")) as source:
-        articles = json.load(source.open("dev-v1.1.json"))["data"]
+    articles = _squad_articles(root)
     paragraphs = [(f"{a['title']}-{i}", a["title"], p) for a in articles for i, p in enumerate(a["paragraphs"])]
     docs = pd.DataFrame([(docno, p["context"]) for docno, _, p in paragraphs], columns=["docno", "text"])
     rows = [(q["id"], q["question"], title, docno, 1) for docno, title, p in paragraphs for q in p["qas"]]

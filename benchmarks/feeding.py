@@ -63,5 +63,5 @@ def batches(options):
 
 
 if __name__ == "__main__":
-    common.remember_encodings()
-    common.run(__doc__, [host, batches], queries=500_000)
+    with ppp.job(megabytes=8000):
+        common.run(__doc__, [host, batches], queries=500_000)

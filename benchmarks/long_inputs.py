@@ -63,5 +63,5 @@ def rewriting(options):
 
 
 if __name__ == "__main__":
-    common.remember_encodings()
-    common.run(__doc__, [documents, preambles, rewriting])
+    with ppp.job(megabytes=8000):
+        common.run(__doc__, [documents, preambles, rewriting])

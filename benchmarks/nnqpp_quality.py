@@ -192,5 +192,5 @@ def repeats(options):
 
 
 if __name__ == "__main__":
-    common.remember_encodings()
-    common.run(__doc__, [headline, ablations, curves, published, repeats], sets=SETS, epochs=None)
+    with ppp.job(megabytes=8000):
+        common.run(__doc__, [headline, ablations, curves, published, repeats], sets=SETS, epochs=None)

@@ -151,5 +151,5 @@ def few_labels(options):
 
 
 if __name__ == "__main__":
-    common.remember_encodings()
-    common.run(__doc__, [collections, retrievers, measures, invariance, reranking, few_labels], picture=None)
+    with ppp.job(megabytes=8000):
+        common.run(__doc__, [collections, retrievers, measures, invariance, reranking, few_labels], picture=None)

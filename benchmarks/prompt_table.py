@@ -4,13 +4,14 @@
 --skip takes the names of rows, with semicolons between them.
 """
 
-import functools
-
 import common
 import data
 import pandas as pd
 
 import pyterrier_ppp as ppp
+from pyterrier_ppp.core.splits import assign_folds, groups
+
+RATES = (1e-5, 3e-5, 1e-4)
 
 
 def load(root, name):
@@ -23,27 +24,32 @@ def load(root, name):
     return frame.drop(columns="label"), frame[["qid", "label"]]
 
 
-def fine_tuned(options, name):
-    """Out-of-fold predictions of the rows that fine-tune. They are kept, so a machine with a GPU can do this part."""
-    frame, labels = load(options.data, name)
-    model = options.backbone
-    rows = {
-        "BERT classifier": ppp.TextClassifier(model=model, epochs=2),
-        "BERTPE": ppp.BERTPE(model=model, epochs=2),
-        "VAP3.paper()": ppp.VAP3.paper(model),
-        "paper, no variations": ppp.VAP3.paper(model, variations=False),
-        "paper, no FGSM": ppp.VAP3.paper(model, adversarial=0),
-    }
-    return {
-        row: common.stored(f"{name} {predictor!r}", functools.partial(common.out_of_fold, predictor, frame, labels))
-        for row, predictor in rows.items()
-        if row not in options.skip.split(";")
-    }
-
-
-def training(options):
+def fine_tuned(options):
+    """The rows that fine-tune, in two folds. Each fold tunes one learning rate, on the paper's network without
+    variations, by the loss on validation prompts of its own training half."""
     for name in options.sets.split():
-        fine_tuned(options, name)
+        frame, labels = load(options.data, name)
+        model, fold = options.backbone, assign_folds(groups(ppp.Queries(frame)), 2, seed=0)
+        rows = {
+            "BERT classifier": ppp.TextClassifier(model=model, epochs=2),
+            "BERTPE": ppp.BERTPE(model=model, epochs=2),
+            "VAP3.paper()": ppp.VAP3.paper(model),
+            "paper, no variations": ppp.VAP3.paper(model, variations=False),
+            "paper, no FGSM": ppp.VAP3.paper(model, adversarial=0),
+            "VAP3()": ppp.VAP3(),
+        }
+        found = {row: [] for row in rows}
+        for train, test in ((frame[fold != k], frame[fold == k]) for k in range(2)):
+            tried = [rows["paper, no variations"].clone(learning_rate=rate).fit(train, labels) for rate in RATES]
+            best = min(tried, key=lambda fitted: fitted.validation_loss_)
+            print(f"{name}: learning rate {best.learning_rate:g}", flush=True)
+            for row, predictor in rows.items():
+                tuned = predictor.clone(learning_rate=best.learning_rate)
+                found[row].append((best if row == "paper, no variations" else tuned.fit(train, labels)).predict(test))
+        found = {row: pd.concat(parts) for row, parts in found.items()}
+        result = ppp.compare(found, frame.assign(fold=fold), labels, baseline="VAP3.paper()", strata="fold")[:-1]
+        shown = [common.with_interval(row, "AUROC") for _, row in result.iterrows()]
+        common.show(name, {"": result.name, "AUROC": shown, "p against VAP3.paper()": result["AUROC p"]})
 
 
 def table(options):
@@ -60,14 +66,14 @@ def table(options):
                 for kind in (ppp.ReciprocalVolume, ppp.DiscountedMatryoshka, ppp.PromptClarity, ppp.PromptEntropy)
             }
             rows["VAP3(), no variations"] = ppp.VAP3(variations=False)
-        rows |= fine_tuned(options, name) | {"VAP3()": ppp.VAP3()}
+        rows["VAP3()"] = ppp.VAP3()
         rows = {row: source for row, source in rows.items() if row not in options.skip.split(";")}
         if "qoriginal" in frame or "source" in frame:  # these are scored on parts of the data
             rows = {k: v if isinstance(v, pd.Series) else common.out_of_fold(v, frame, labels) for k, v in rows.items()}
         if "qoriginal" in frame:  # as in the paper
             result = ppp.compare(rows, frame[frame.qoriginal], labels, baseline="VAP3()", threshold="mean")
         elif "source" in frame:
-            learned = [name for name in rows if "BERT" in name or "paper" in name or "VAP3" in name]
+            learned = [name for name in rows if "VAP3" in name]
             rows = {k: v if k in learned else (v - v.mean()) / (4 * v.abs().max()) + 0.5 for k, v in rows.items()}
             result = ppp.compare(rows, frame, labels, baseline="VAP3()", strata="source")
             result.loc[~result.name.isin([*learned, "constant"]), "ECE"] = None
@@ -104,12 +110,12 @@ def default(options):
 
 
 if __name__ == "__main__":
-    common.remember_encodings()
-    common.run(
-        __doc__,
-        [training, table, default],
-        sets="graphquestions evouna-paraphrased adarague",
-        backbone=common.SENTENCE_ENCODER,
-        skip="",
-        llm="google/flan-t5-small",
-    )
+    with ppp.job(megabytes=8000):
+        common.run(
+            __doc__,
+            [fine_tuned, table, default],
+            sets="graphquestions evouna-paraphrased adarague",
+            backbone=common.SENTENCE_ENCODER,
+            skip="",
+            llm="google/flan-t5-small",
+        )

@@ -33,6 +33,8 @@ PUBLISHED = {
     "NN-QPP": (".519/.318", ".462/.318", ".434/.412"),
     "NNQPP()": (None, None, None),
 }
+#: The queries that a learned predictor is trained on, validated on, and at most tested on.
+TRAINING, VALIDATION, MAX_TEST = 2000, 20, 1000
 FLAN = "Query: {}\n\nPassage A: {}\n\nPassage B: {}\n\nWhich passage is more relevant to the query, A or B?"
 
 
@@ -57,7 +59,9 @@ def predictors(options, corpus, text, measure, min_grade=1):
 
 def report(title, rows, train, test, qrels, measure, published=None):
     def predict(predictor):
-        return (predictor.fit(*train) if train else predictor).predict(test)
+        seconds, fitted = common.timed(predictor.fit, *train) if train else (0, predictor)
+        print(f"{predictor!r}: fitted in {seconds:.0f} s", flush=True)
+        return fitted.predict(test)
 
     found = {name: common.stored(f"{title} {p!r}", functools.partial(predict, p)) for name, p in rows.items()}
     table = ppp.compare(found, test, qrels, topics=test[["qid"]].drop_duplicates(), measure=measure)[:-1]
@@ -87,11 +91,37 @@ def dl_hard(options):
     report("DL-Hard", rows, None, run, ppp.read_truth(folder / "qrels.txt"), ir_measures.nDCG @ 10, 2)
 
 
-def nfcorpus(options):
-    measure, (results, qrels) = ir_measures.nDCG @ 10, data.nfcorpus_results(options.data, "train")
-    rows = predictors(options, ppp.MemoryCorpus(data.nfcorpus(options.data)[0]), None, measure)
-    train = common.sample_queries(results, options.sample), qrels
-    report(f"NFCorpus, fitted on {options.sample}", rows, train, *data.nfcorpus_results(options.data, "test"), measure)
+def large_split(root, name):
+    """BM25's results for training and for testing, and the qrels. SQuAD is split by article."""
+    if name == "nfcorpus":
+        (train, judged), (test, qrels) = (data.nfcorpus_results(root, split) for split in ("train", "test"))
+        return train, test, pd.concat([judged, qrels])
+    docs, topics, qrels = data.collection(root, name)
+    frame = data.bm25_results(name, docs, topics)
+    if name == "squad":
+        training = frame.qgroup.isin(sorted(frame.qgroup.unique())[::2])
+    else:
+        training = frame.qid.isin(common.sample_queries(frame, TRAINING + VALIDATION).qid)
+    return frame[training], common.sample_queries(frame[~training], MAX_TEST), qrels
+
+
+def learned(options):
+    """Each learned predictor, trained on 2,000 queries for one epoch, with the top four documents."""
+    for name in options.sets.split():
+        train, test, qrels = large_split(options.data, name)
+        train = common.sample_queries(train, TRAINING + VALIDATION)
+        held = train.qid.isin(common.sample_queries(train, VALIDATION).qid)
+        shared = {"model": options.backbone, "measure": "nDCG@10"}
+        rows = {
+            "NQC": ppp.NQC(),
+            "BERT-QPP": ppp.BERTQPP(**shared),
+            "NQA-QPP": ppp.NQAQPP(**shared, depth=4),
+            "qppBERT-PL": ppp.QppBERTPL(**shared, depth=4),
+            "NN-QPP": ppp.NNQPP.paper(**shared),
+            "NeuralQPP": ppp.NeuralQPP(corpus=ppp.MemoryCorpus(data.collection(options.data, name)[0])),
+        }
+        rows = {row: predictor for row, predictor in rows.items() if row not in options.skip.split()}
+        report(f"{name}, fitted on {TRAINING}", rows, (train[~held], qrels, train[held]), test, qrels, "nDCG@10")
 
 
 def irds(options):
@@ -113,7 +143,8 @@ def irds(options):
 if __name__ == "__main__":
     common.run(
         __doc__,
-        [trec_dl, dl_hard, nfcorpus, irds],
+        [trec_dl, dl_hard, learned, irds],
+        sets="bioasq squad nfcorpus",
         backbone=common.CROSS_ENCODER,
         pairwise="google/flan-t5-small",
         sample=1000,

@@ -1,5 +1,6 @@
 from .core.collecting import collect as collect
 from .core.documents import ReadsDocuments as ReadsDocuments
+from .core.jobs import job as job
 from .core.predictor import Learned as Learned
 from .core.predictor import Predictor as Predictor
 from .core.queries import Queries as Queries
@@ -38,6 +39,8 @@ from .llm.local import HuggingFaceLLM as HuggingFaceLLM
 from .llm.paraphrase import Paraphrase as Paraphrase
 from .llm.protocol import LLM as LLM
 from .llm.remote import OpenAILLM as OpenAILLM
+from .predictors.answers.confidence import Confidence as Confidence
+from .predictors.answers.quality import AnswerQuality as AnswerQuality
 from .predictors.baselines.feedback import QF as QF
 from .predictors.baselines.feedback import UEF as UEF
 from .predictors.baselines.feedback import Clarity as Clarity

@@ -148,6 +148,17 @@ class Grouped:
         first = self._first_among(column, self._run_starts)[0]
         return self._first_among(column, np.arange(len(self.frame)))[0] if pd.isna(first).any() else first
 
+    def first_or_none(self, column: str) -> np.ndarray:
+        """Read a query-level column that the frame need not have.
+
+        Args:
+            column: The column's name.
+
+        Returns:
+            Each query's first value, or None if it has none.
+        """
+        return self.first(column) if column in self.frame else np.full(len(self), None)
+
     def constant(self, column: str) -> np.ndarray:
         """Read a query-level column, and refuse a query that has two different values in it.
 

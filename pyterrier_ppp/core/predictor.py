@@ -1,6 +1,7 @@
 """The contract of every predictor. A subclass is a dataclass that computes one number a query."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -11,9 +12,11 @@ from ir_measures import Measure
 from scipy.special import xlogy
 
 from .arguments import at_least, runtime, settings
+from .conversations import Prompt
 from .frames import Table, with_column
 from .processes import together
 from .queries import Queries
+from .single import one_query
 from .splits import assign_folds
 from .stage import Stage
 from .targets import DEFAULT_MEASURE, Labelled, Truth, as_measure
@@ -86,6 +89,25 @@ class Predictor(Stage):
         """
         queries = self._queries(frame)
         return pd.Series(self._values(queries), index=queries.qids, name=self.column)
+
+    def predict_one(
+        self, question: Prompt, passages: Sequence[str] = (), scores: Sequence[float] | None = None
+    ) -> float:
+        """Predict for one question, with no frame. Several threads may call this at once.
+
+        Args:
+            question: The query or prompt, or a list of chat messages, of which the user's last is the question.
+            passages: The texts that were retrieved for it, best first.
+            scores: Their retrieval scores, if there are any.
+
+        Returns:
+            The prediction. A predictor that needs results gives 0 where there are none, as the measures do.
+        """
+        queries = one_query(self, question, passages, scores)
+        return self._without_results() if queries is None else float(self._values(queries)[0])
+
+    def _without_results(self) -> float:
+        return 0.0
 
     def transform(self, inp: pd.DataFrame) -> pd.DataFrame:
         """Add the predictions to a frame.
@@ -168,9 +190,17 @@ class Learned(Predictor, pt.Estimator):
         if changed:
             raise RuntimeError(f"{changed[0]}= of {self!r} has changed since it was fitted. Call fit again.")
 
-    def _values(self, queries: Queries) -> np.ndarray:
-        if len(queries) and (self.fitted or not self.works_unfitted):
+    def _require_ready(self) -> None:
+        if self.fitted or not self.works_unfitted:
             self._require_fit()
+
+    def _without_results(self) -> float:
+        self._require_ready()
+        return super()._without_results()
+
+    def _values(self, queries: Queries) -> np.ndarray:
+        if len(queries):
+            self._require_ready()
         return super()._values(queries)
 
     def _labelled(self, frame: pd.DataFrame, truth: Truth) -> Labelled:
@@ -194,7 +224,8 @@ class Learned(Predictor, pt.Estimator):
         Args:
             frame: The training queries, or their results. Those that ``truth`` does not judge are left out.
             truth: Qrels (qid, docno, label), one label in [0, 1] a query (qid, label), or a teacher's soft
-                judgments (qid, docno, judgment) as logits, probabilities or their logarithms.
+                judgments (qid, docno, judgment) as logits, probabilities or their logarithms. With a measure of
+                answers, it is gold answers (qid, gold_answer), and the frame has ``qanswer``.
             valid: Validation queries. By default a tenth of the training queries is held out.
             valid_truth: Their truth. By default ``truth`` serves for both.
 

@@ -46,7 +46,7 @@ class Queries(Grouped):
             return self
         twin = copy.copy(self)
         twin._column, twin._edit = column, edit
-        for name in ("text", "variations", "_forms"):
+        for name in ("text", "variations", "wordings", "_forms"):
             vars(twin).pop(name, None)
         return twin
 
@@ -129,6 +129,11 @@ class Queries(Grouped):
         flat = flat if self._edit is None else list(map(self._edit, flat))
         return [[text for text in texts if text.strip()] for texts in regroup(flat, map(len, lists))]
 
+    @cached_property
+    def wordings(self) -> list[list[str]]:
+        """Each query's text, and then its distinct variations."""
+        return [list(dict.fromkeys([text, *others])) for text, others in zip(self.text, self.variations, strict=True)]
+
     def topics(self) -> pd.DataFrame:
         """Drop the documents.
 
@@ -145,7 +150,7 @@ class Queries(Grouped):
             One row for each query and each of its variations, with the other phrasings as its ``qvariations``. A
             variation's qid is its query's, with "#" and a number. ``qsource`` is the position of its query.
         """
-        lists = [list(dict.fromkeys([text, *others])) for text, others in zip(self.text, self.variations, strict=True)]
+        lists = self.wordings
         source = np.repeat(np.arange(len(self)), [len(texts) for texts in lists])
         table = self.topics().iloc[source].reset_index(drop=True)
         places = [(qid, i, texts) for qid, texts in zip(self.keys, lists, strict=True) for i in range(len(texts))]

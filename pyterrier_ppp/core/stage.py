@@ -9,7 +9,7 @@ import pandas as pd
 import pyterrier as pt
 
 from . import arguments
-from .frames import Table
+from .frames import Table, with_column
 from .queries import Queries
 from .saveable import Saveable
 
@@ -95,6 +95,8 @@ class Stage(pt.Transformer, Saveable, arguments.Documented):
         frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(list(table))
         if not len(frame.columns) and frame is not table:
             frame = pd.DataFrame(columns=self._accepted()[0])
+        if "query" not in frame and "query_0" in frame and self.query is None:  # as pyterrier_rag's Reader leaves it
+            frame = with_column(frame, "query", frame["query_0"])
         self._validate(frame)
         return Queries(frame, self.query)
 

@@ -13,12 +13,15 @@ import pyterrier as pt
 from ir_measures import Measure
 from scipy.special import expit
 
+from . import gold
+from .extras import require
 from .frames import Grouped, id_strings
 from .queries import Queries
 from .ranking import positions
 from .splits import groups
 
-#: Qrels (qid, docno, label), or one label a query: a frame (qid, label) or a Series by qid.
+#: Qrels (qid, docno, label), or one label a query: a frame (qid, label) or a Series by qid. With a measure of
+#: answers, it is gold answers (qid, gold_answer).
 Truth: TypeAlias = pd.DataFrame | pd.Series
 DEFAULT_MEASURE = ir_measures.nDCG @ 10
 #: The sets of qrels that stand for a teacher's soft judgments, and the logarithm of a probability near 1.
@@ -28,9 +31,11 @@ _TOPIC_NUMBER = re.compile(r"(?:MB)?0*(\d+)(?:\.0)?")
 
 
 def as_measure(measure: Measure | str) -> Measure:
-    """A measure from its name in ir_measures (nDCG@10) or in trec_eval (ndcg_cut_10)."""
+    """A measure from its name in ir_measures (nDCG@10) in trec_eval (ndcg_cut_10) or in pyterrier_rag (F1, EM)."""
     if not isinstance(measure, str):
         return measure
+    if measure in gold.NAMED:
+        return getattr(require("pyterrier_rag.measures", "rag"), measure)
     try:
         (found := ir_measures.parse_measure(measure)).validate_params()
         return found
@@ -73,6 +78,15 @@ def _series_as_frame(labels: pd.Series, queries: Grouped | None) -> pd.DataFrame
     return pd.DataFrame({"qid": qids, "label": labels.to_numpy()})
 
 
+def as_labels(truth: Truth, queries: Queries, measure: Measure | str) -> Truth:
+    """Gold answers and a teacher's soft judgments become one label a query. Any other truth stays as it is."""
+    if gold.has_gold_answers(truth) and gold.reads_answers(as_measure(measure)):
+        return gold.answer_labels(queries, truth, as_measure(measure))
+    if isinstance(truth, pd.DataFrame) and "judgment" in truth and "label" not in truth:
+        return _expected_values(queries, truth, measure)
+    return truth
+
+
 def checked_truth(truth: Truth, queries: Grouped | None = None) -> pd.DataFrame:
     """Qrels or labels with PyTerrier's column names, text ids, numeric labels and no repeated row.
 
@@ -82,6 +96,10 @@ def checked_truth(truth: Truth, queries: Grouped | None = None) -> pd.DataFrame:
         truth = _series_as_frame(truth, queries)
     if isinstance(truth, pd.DataFrame) and "qid" not in truth:
         truth = pt.model.from_ir_measures(truth)
+    if gold.has_gold_answers(truth) and "label" not in truth:
+        raise ValueError(
+            "Gold answers need a measure of answers, such as measure='F1' or 'EM'. Or label them with label_answers."
+        )
     if not isinstance(truth, pd.DataFrame) or not {"qid", "label"} <= set(truth.columns):
         raise ValueError("The truth must be a frame of qrels (qid, docno, label) or of one label a query (qid, label).")
     keys, judged = ["qid", "docno"] if "docno" in truth else ["qid"], Grouped(truth)
@@ -110,7 +128,7 @@ def _expected_values(queries: Queries, judgments: pd.DataFrame, measure: Measure
 
 def true_values(queries: Queries, truth: Truth, measure: Measure | str) -> pd.Series:
     """The true value of every judged query, by qid. With qrels, one that retrieved nothing has 0."""
-    table = checked_truth(truth, queries)
+    table = checked_truth(as_labels(truth, queries, measure), queries)
     if "docno" not in table:
         return table.set_index("qid")["label"]
     frame = queries.frame
@@ -121,7 +139,8 @@ def true_values(queries: Queries, truth: Truth, measure: Measure | str) -> pd.Se
         )
     if (table["label"] % 1 != 0).any():
         raise ValueError("Column 'label' of qrels must hold whole grades. For one label a query, leave out 'docno'.")
-    measure = as_measure(measure)
+    if gold.reads_answers(measure := as_measure(measure)):
+        raise ValueError(f"{measure} is a measure of answers, so the truth must have the column 'gold_answer'.")
     judged = table[table["qid"].isin(queries.keys)].astype({"label": int})
     values = pd.Series(0.0, index=pd.Index(table["qid"].unique(), dtype=object, name="qid"), name="label")
     if len(judged):
@@ -139,9 +158,10 @@ def true_quality(frame: pd.DataFrame, qrels: pd.DataFrame, measure: Measure | st
     """Compute a measure for each query.
 
     Args:
-        frame: Results.
-        qrels: Their judgments (qid, docno, label). Qrels that share no query or no document with them are refused.
-        measure: An ir_measures measure, or its name there or in trec_eval.
+        frame: Results, or answers.
+        qrels: Their judgments (qid, docno, label), or gold answers (qid, gold_answer). Qrels that share no query or no
+            document with the frame are refused.
+        measure: An ir_measures measure, or its name there or in trec_eval. For answers, pyterrier_rag's F1 or EM.
 
     Returns:
         The value for every judged query, indexed by qid as text. One that retrieved nothing has 0.
@@ -152,6 +172,7 @@ def true_quality(frame: pd.DataFrame, qrels: pd.DataFrame, measure: Measure | st
         {'1': 0.5}
     """
     queries = Queries(frame)
+    qrels = as_labels(qrels, queries, measure)
     if len(queries):
         require_overlap(queries, qrels)
     return true_values(queries, qrels, measure)
@@ -204,9 +225,7 @@ class Labelled:
         Returns:
             The queries that are judged.
         """
-        if isinstance(truth, pd.DataFrame) and "judgment" in truth and "label" not in truth:
-            truth = _expected_values(queries, truth, measure)
-        truth = checked_truth(truth, queries)
+        truth = checked_truth(as_labels(truth, queries, measure), queries)
         require_overlap(queries, truth)
         values = true_values(queries, truth, measure)
         judged = queries.subset(queries.keys.isin(values.index))

@@ -10,7 +10,7 @@ from ir_measures import Measure
 
 from ..core.frames import Grouped
 from ..core.queries import Queries
-from ..core.targets import Labelled, Truth, checked_truth, respellings
+from ..core.targets import Labelled, Truth, as_labels, checked_truth, respellings
 from .statistics import require_varied
 from .validation import fold_indices
 
@@ -47,7 +47,7 @@ class Evaluated:
     @classmethod
     def of(cls, results: pd.DataFrame, truth: Truth, topics: pd.DataFrame | None, measure: Measure | str) -> Self:
         queries, asked = Queries(results), None
-        truth = checked_truth(truth, queries)
+        truth = checked_truth(as_labels(truth, queries, measure), queries)
         if topics is not None:
             keys = Grouped(topics).keys
             spelling = respellings(keys, queries.keys.union(pd.Index(truth["qid"].unique())))

@@ -13,8 +13,9 @@ from ir_measures import Measure, Metric
 
 from ..core.arguments import Documented
 from ..core.frames import id_strings
+from ..core.gold import reads_answers
 from ..core.queries import Queries
-from ..core.targets import DEFAULT_MEASURE, as_measure, require_overlap, respellings, true_values
+from ..core.targets import DEFAULT_MEASURE, as_labels, as_measure, require_overlap, respellings, true_values
 from .jackknife import pseudo_values
 from .statistics import ranked_lowest, require_varied, unweighted
 
@@ -34,7 +35,7 @@ class PredictionMeasure(Measure, Documented):
     """Compares predictions with the true values, over all the judged queries.
 
     Args:
-        measure: The measure whose values are the truth.
+        measure: The measure whose values are the truth: one of rankings, or pyterrier_rag's F1 or EM.
         column: The column that holds the predictions.
     """
 
@@ -44,6 +45,8 @@ class PredictionMeasure(Measure, Documented):
         super().__init__()
         self.measure, self.column, self.NAME = as_measure(measure), column, type(self).__name__
         self.RUN_INPUTS = ["query_id", "doc_id", "score", column]
+        if reads_answers(self.measure):
+            self.QREL_INPUTS, self.RUN_INPUTS = ["query_id", "gold_answer"], ["query_id", "qanswer", column]
 
     def __repr__(self) -> str:
         return f"{self.NAME}({self.measure}{'' if self.column == 'qpp' else f', column={self.column!r}'})"
@@ -86,6 +89,7 @@ class PredictionMeasure(Measure, Documented):
                 "With save_dir=, pass save_format=pickle: TREC files drop the column."
             )
         queries, truth = Queries(pt.model.from_ir_measures(run)), pt.model.from_ir_measures(qrels)
+        truth = as_labels(truth, queries, self.measure)
         spelling = respellings(id_strings(qrels["query_id"].unique()), queries.keys)
         require_overlap(queries, truth)
         true = true_values(queries, truth, self.measure)
@@ -93,9 +97,9 @@ class PredictionMeasure(Measure, Documented):
         predicted = ranked_lowest(queries.predictions(self.column).reindex(true.index).to_numpy())
         values = dict(zip(true.index, self._by_query(predicted, true.to_numpy()).tolist(), strict=True))
         qids = qrels["query_id"].unique()
-        return (
-            Metric(qid, self, values[spelling.get(key, key)]) for qid, key in zip(qids, id_strings(qids), strict=True)
-        )
+        # A query whose reply failed has no true value. It gets the statistic itself, which leaves the mean as it is.
+        mean, keys = float(np.mean(list(values.values()))), [spelling.get(key, key) for key in id_strings(qids)]
+        return (Metric(qid, self, values.get(key, mean)) for qid, key in zip(qids, keys, strict=True))
 
 
 class Pearson(PredictionMeasure):

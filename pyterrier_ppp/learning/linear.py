@@ -62,7 +62,7 @@ class Logistic(Saveable):
     bias: float
 
     def logits(self, features: np.ndarray) -> np.ndarray:
-        return standardise(features, self.mean, self.scale) @ self.weights + self.bias
+        return np.nan_to_num(standardise(features, self.mean, self.scale)) @ self.weights + self.bias
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         return expit(self.logits(features))
@@ -136,6 +136,8 @@ def fit_logistic(
     features: np.ndarray, labels: np.ndarray, blocks: list[Block], groups: np.ndarray, seed: int
 ) -> tuple[Logistic, np.ndarray]:
     """The model, and a prediction for each training query from a model that has not seen its group."""
+    if (unknown := np.isnan(features)).any():
+        features = np.where(unknown, np.nansum(features, 0) / np.maximum((~unknown).sum(0), 1), features)
     (mean, scale), gain = moments(features), np.ones(features.shape[1])
     for block, end in zip(blocks, np.cumsum([block.width for block in blocks]), strict=True):
         part = slice(end - block.width, end)

@@ -1,9 +1,11 @@
 """Asking any LLM, ours or another library's, and reporting the replies that did not come whole."""
 
+import inspect
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from ..core.conversations import Prompt
 from .cache import cached, outage
 from .protocol import LLM, Reply
 
@@ -24,12 +26,18 @@ def _as_reply(output: Any, has_limit: bool) -> Reply:
     if text.startswith("ERROR::") or getattr(output, "state", None) == "failed":
         return Reply("", "failed", f"it returned {text!r}", prompt_at_fault=text == "ERROR::reduce_length")
     # They do not say why a reply ended. One with no text has most often spent its limit on hidden reasoning.
-    return Reply.of(text, getattr(output, "state", "cut off" if has_limit and not text.strip() else "whole"))
+    state: Any = getattr(output, "state", "cut off" if has_limit and not text.strip() else "whole")
+    # Their log-probabilities are those of each step's best few tokens, of which greedy decoding took the first.
+    steps = getattr(output, "logprobs", None)
+    return Reply.of(
+        text, state, [max(step.items(), key=lambda item: item[1]) for step in steps if step] if steps else None
+    )
 
 
-def ask(llm: LLM, prompts: list[str]) -> list[Reply]:
+def ask(llm: LLM, prompts: Sequence[Prompt], logprobs: bool = False) -> list[Reply]:
     """One reply a prompt. Some may have failed, but if all have, that is an error.
 
+    ``logprobs`` asks for those too, where the LLM can give them.
     Another library's backend is cached too, if a ``model_id`` says which model it is.
     """
     if not callable(getattr(llm, "generate", None)):
@@ -38,18 +46,24 @@ def ask(llm: LLM, prompts: list[str]) -> list[Reply]:
         )
 
     limit = getattr(llm, "max_new_tokens", None)
+    logprobs = logprobs and getattr(
+        llm, "supports_logprobs", "return_logprobs" in inspect.signature(llm.generate).parameters
+    )
+    options = {"return_logprobs": True} if logprobs else {}
 
-    def complete(batch: list[str]) -> list[Reply]:
-        return [_as_reply(output, limit is not None) for output in llm.generate(batch)]
+    def complete(batch: list[Prompt]) -> list[Reply]:
+        return [_as_reply(output, limit is not None) for output in llm.generate(batch, **options)]
 
     if not prompts:
         return []
     if hasattr(llm, "cache") or not hasattr(llm, "model_id"):
-        replies = complete(prompts)
+        replies = complete(list(prompts))
     else:
         server = str(getattr(getattr(llm, "client", None), "base_url", ""))
         identity = [type(llm).__qualname__, server, [getattr(llm, name, None) for name in _BACKEND_SETTINGS]]
-        replies = cached(complete, prompts, identity, True, token_limit=limit, batch_size=_BATCH_SIZE)
+        replies = cached(
+            complete, prompts, identity, True, token_limit=limit, batch_size=_BATCH_SIZE, needs_logprobs=logprobs
+        )
     if all(reply.state == "failed" for reply in replies):
         raise outage(replies[0])
     return replies

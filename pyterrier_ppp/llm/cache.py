@@ -13,6 +13,7 @@ from typing import Any
 
 from more_itertools import chunked
 
+from ..core.conversations import Prompt
 from .protocol import Reply
 
 #: True for the default file, False for none, or a file's path.
@@ -48,7 +49,8 @@ def _database(cache: Cache) -> Iterator[sqlite3.Connection]:
 def _stored_reply(stored: Any, token_limit: int | None) -> Reply | None:
     """Releases up to 0.2.0 kept bare text, whatever had happened. It is used only if it looks whole."""
     if isinstance(stored, dict):
-        return Reply(**stored)
+        logprobs = stored.get("logprobs")
+        return Reply(stored["text"], stored["state"], logprobs=None if logprobs is None else tuple(logprobs))
     reply = Reply.of(stored)
     near_limit = token_limit is not None and len(stored) >= _CHARACTERS_A_TOKEN * token_limit * 3 / 4
     unfinished = len(reply.text.split()) >= _WORDS_OF_A_SENTENCE and reply.text[-1].isalnum()
@@ -56,22 +58,28 @@ def _stored_reply(stored: Any, token_limit: int | None) -> Reply | None:
     return None if near_limit or unfinished or broken else reply
 
 
+def _stored_form(reply: Reply) -> str:
+    return json.dumps({"text": reply.text, "state": reply.state, "logprobs": reply.logprobs})
+
+
 def cached(
-    complete: Callable[[list[str]], Iterable[Reply]],
-    prompts: Sequence[str],
+    complete: Callable[[list[Any]], Iterable[Reply]],
+    prompts: Sequence[Prompt],
     identity: Any,
     cache: Cache,
     *,
     token_limit: int | None,
     batch_size: int,
     concurrency: int = 1,
+    needs_logprobs: bool = False,
 ) -> list[Reply]:
     """The replies, asking ``complete`` only for those that the model with this ``identity`` has not given before."""
-    keys = {p: hashlib.sha256(json.dumps([identity, p], default=repr).encode()).hexdigest() for p in prompts}
+    keys = [hashlib.sha256(json.dumps([identity, p], default=repr).encode()).hexdigest() for p in prompts]
+    asked = dict(zip(keys, prompts, strict=True))
     with _database(cache) as database:
-        rows = {p: database.execute("select reply from replies where key = ?", [k]).fetchone() for p, k in keys.items()}
-    known = {prompt: _stored_reply(json.loads(row[0]), token_limit) for prompt, row in rows.items() if row}
-    replies = {prompt: reply for prompt, reply in known.items() if reply is not None}
+        rows = {key: database.execute("select reply from replies where key = ?", [key]).fetchone() for key in asked}
+    known = {key: _stored_reply(json.loads(row[0]), token_limit) for key, row in rows.items() if row}
+    replies = {key: r for key, r in known.items() if r is not None and not (needs_logprobs and r.logprobs is None)}
     stopped, failures_in_a_row = False, 0
 
     def work(batch: list[str]) -> None:
@@ -79,11 +87,9 @@ def cached(
         if stopped:
             return
         try:
-            new = dict(zip(batch, complete(batch), strict=True))
+            new = dict(zip(batch, complete([asked[key] for key in batch]), strict=True))
             replies.update(new)
-            good = [
-                (keys[p], json.dumps({"text": r.text, "state": r.state})) for p, r in new.items() if r.state != "failed"
-            ]
+            good = [(key, _stored_form(reply)) for key, reply in new.items() if reply.state != "failed"]
             with _database(cache) as database, database:
                 database.executemany("replace into replies values (?, ?)", good)
             unexplained = [reply for reply in new.values() if reply.state == "failed" and not reply.prompt_at_fault]
@@ -94,10 +100,11 @@ def cached(
             stopped = True
             raise
 
-    batches = chunked(sorted(keys.keys() - replies.keys(), key=lambda prompt: (len(prompt), prompt)), batch_size)
+    texts = {key: str(asked[key]) for key in asked.keys() - replies.keys()}
+    batches = chunked(sorted(texts, key=lambda key: (len(texts[key]), texts[key])), batch_size)
     with ThreadPoolExecutor(concurrency) as pool:
         list((pool.map if concurrency > 1 else map)(work, batches))
-    return [replies[prompt] for prompt in prompts]
+    return [replies[key] for key in keys]
 
 
 def outage(reply: Reply) -> ConnectionError:

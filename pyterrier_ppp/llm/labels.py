@@ -1,13 +1,15 @@
 """Labels for VAP3: whether each answer is right."""
 
+import numpy as np
 import pandas as pd
+import pyterrier as pt
 
 from ..core.frames import id_strings, object_array, text_list
 from ..core.queries import Queries
-from .answers import Answer
+from .answers import Answer, replies_in
 from .asking import report
 from .matching import MATCHES, Match
-from .protocol import LLM, Reply
+from .protocol import LLM
 
 
 def _gold_answers(queries: Queries) -> list[list[str]]:
@@ -21,20 +23,10 @@ def _gold_answers(queries: Queries) -> list[list[str]]:
     return lists
 
 
-def _matcher(match: str | Match) -> Match:
+def matcher(match: str | Match) -> Match:
     if isinstance(match, str) and match not in MATCHES:
         raise ValueError(f"match= must be a function or one of {list(MATCHES)}, not {match!r}.")
     return MATCHES[match] if isinstance(match, str) else match
-
-
-def _replies(queries: Queries) -> list[Reply]:
-    """The answers with their states. Those of another library's reader may hold reasoning, or an error."""
-    answers = id_strings(["" if answer is None else answer for answer in queries.first("qanswer")])
-    states = queries.first("qanswer_state") if "qanswer_state" in queries.frame else [None] * len(queries)
-    return [
-        Reply("", "failed") if state == "failed" or answer.startswith("ERROR::") else Reply.of(answer, state or "whole")
-        for answer, state in zip(answers, states, strict=True)
-    ]
 
 
 def label_answers(frame: pd.DataFrame, match: str | Match = "overlap") -> pd.DataFrame:
@@ -56,10 +48,10 @@ def label_answers(frame: pd.DataFrame, match: str | Match = "overlap") -> pd.Dat
         >>> ppp.label_answers(pd.DataFrame(answers)).label.tolist()
         [1.0, 0.0]
     """
-    queries, matches = Queries(frame), _matcher(match)
+    queries, matches = Queries(frame), matcher(match)
     if "qanswer" not in frame:
         raise ValueError("Labelling needs the column 'qanswer'. Put ppp.Answer(llm) in front.")
-    replies = _replies(queries)
+    replies = replies_in(queries)
     both = zip(replies, _gold_answers(queries), strict=True)
     labels = [max(float(matches(reply.text, gold)) for gold in golds) for reply, golds in both]
     usable = [
@@ -70,26 +62,37 @@ def label_answers(frame: pd.DataFrame, match: str | Match = "overlap") -> pd.Dat
     return pd.DataFrame({"qid": queries.qids, "label": labels}).loc[usable].reset_index(drop=True)
 
 
+def _with_documents(phrasings: pd.DataFrame, source: np.ndarray, results: Queries) -> pd.DataFrame:
+    """Each phrasing with the results of the question that it came from."""
+    documents = results.frame.drop(columns=phrasings.columns, errors="ignore").assign(qsource=results.codes)
+    return phrasings.assign(qsource=source).merge(documents, on="qsource").drop(columns="qsource")
+
+
 def training_set(
-    questions: pd.DataFrame, llm: LLM, *, match: str | Match = "overlap", template: str | None = None
+    questions: pd.DataFrame, llm: LLM | pt.Transformer, *, match: str | Match = "overlap", template: str | None = None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Answer and label each question and each of its variations (equation 3 of the VAP3 paper).
 
     Args:
         questions: Has qid, query, ``gold_answer`` and perhaps ``qvariations``. If they are results, each
             phrasing is answered from its question's passages.
-        llm: The model whose success is to be predicted.
+        llm: The model whose success is to be predicted, or a whole pipeline that gives ``qanswer``, such as
+            ``bm25 >> ppp.Answer(llm)``. A question for which it retrieves nothing counts as answered wrongly.
         match: As for ``label_answers``.
         template: As for ``Answer``.
 
     Returns:
         The prompts and their labels, ready for ``fit``. A question's phrasings share a ``qgroup``.
     """
-    answer, matches = Answer(llm, template), _matcher(match)
+    answer, matches = Answer(llm, template), matcher(match)
     queries = answer._queries(questions)
     gold = _gold_answers(queries)  # checked before anything is paid for
-    prompts = queries.phrasings().assign(gold_answer=lambda table: object_array(gold)[table["qsource"]])
+    prompts = queries.phrasings()
+    source = prompts.pop("qsource").to_numpy()
+    asked = prompts
     if "docno" in questions:
-        prompts["qcontext"] = object_array(answer._contexts(queries))[prompts["qsource"]]
-    prompts = answer(prompts.drop(columns="qsource"))
+        prompts["qcontext"] = object_array(answer._contexts(queries))[source]
+        asked = _with_documents(prompts.drop(columns="qcontext"), source, queries) if answer._is_pipeline else prompts
+    answered = Queries(answer(asked)).topics()
+    prompts = prompts.assign(gold_answer=object_array(gold)[source], **answered.filter(regex="^q(answer|prompt)"))
     return prompts, label_answers(prompts, matches)

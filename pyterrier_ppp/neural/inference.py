@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from ..core.excerpts import Passage
+from ..core.jobs import in_a_job, once_each
 from ..core.processes import gather, world
 from ..core.progress import progress
 from .backbone import Backbone
@@ -60,8 +61,7 @@ def digest(inputs: Sequence[Parts]) -> str:
     return total.hexdigest()
 
 
-def encode(encoder: Encoder, inputs: Sequence[Parts], runtime: Runtime, prepare: bool = True) -> Outputs:
-    """The outputs for ``inputs``, on the CPU. ``prepare=False`` is for an encoder that is being trained."""
+def _encode(encoder: Encoder, inputs: Sequence[Parts], runtime: Runtime, prepare: bool) -> Outputs:
     numbers: dict[Parts, int] = {}
     places = [numbers.setdefault(parts, len(numbers)) for parts in inputs]
     distinct, backbone = list(numbers), encoder.backbone
@@ -73,6 +73,23 @@ def encode(encoder: Encoder, inputs: Sequence[Parts], runtime: Runtime, prepare:
     if shared:
         outputs = Outputs(*(torch.from_numpy(np.concatenate(gather(output.numpy()))) for output in outputs))
     return outputs if len(distinct) == len(inputs) else Outputs(*(output[places] for output in outputs))
+
+
+def encode(encoder: Encoder, inputs: Sequence[Parts], runtime: Runtime, prepare: bool = True) -> Outputs:
+    """The outputs for ``inputs``, on the CPU. ``prepare=False`` is for an encoder that is being trained."""
+    if not (prepare and inputs and in_a_job()):
+        return _encode(encoder, inputs, runtime, prepare)
+
+    def compute(new: list[tuple[Parts, list[bool]]]) -> list[np.ndarray]:
+        vectors, logits = _encode(encoder, [parts for parts, _ in new], runtime, prepare)
+        return [row.copy() for row in np.c_[logits.numpy(), vectors.numpy()]]  # a view would keep the whole table
+
+    own, *wider = ((readout, runtime.arithmetic) for readout in (encoder.readout, *encoder.readout.extensions()))
+    # A passage is cut in another way than a prompt with the same text.
+    items = [(parts, [isinstance(part, Passage) for part in parts]) for parts in inputs]
+    rows = once_each(encoder.backbone, own, items, compute, also=wider)
+    table = torch.from_numpy(np.stack([row[: 1 + encoder.width] for row in rows]))
+    return Outputs(table[:, 1:].contiguous(), table[:, 0].contiguous())
 
 
 def with_prefix(backbone: Backbone, text: str) -> Parts:

@@ -91,7 +91,47 @@ class UsesEncoders(Stage):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Neural(UsesEncoders, Learned):
+class ReadsQueries(UsesEncoders, Learned):
+    """A learned predictor whose encoder reads the queries.
+
+    Attributes:
+        mean_label_: The mean training label, which a query gets if the model cannot read its script.
+        preamble_: The wording that the training queries shared, which is left out of each query. It may be None.
+    """
+
+    if TYPE_CHECKING:  # declared for the type checker only, or they would become arguments
+        preamble_: Preamble | None = dataclasses.field(init=False)
+
+    def _reader(self) -> Any:
+        """The backbone that reads the queries, or None if another library's model does."""
+        raise NotImplementedError
+
+    def _as_read(self, queries: Queries) -> Queries:
+        """The queries without the preamble that the training queries shared."""
+        preamble = vars(self).get("preamble_")
+        return queries.from_column(self.query).edited(preamble and preamble.remove)
+
+    def _learn(self, train: Labelled, valid: Labelled) -> np.ndarray:
+        self.preamble_, self.mean_label_ = Preamble.find(train.queries.text, train.groups), float(train.labels.mean())
+        train, valid = (dataclasses.replace(part, queries=self._as_read(part.queries)) for part in (train, valid))
+        return self._where_readable(valid.queries, self.learn(train, valid))
+
+    def _without_model(self, values: np.ndarray) -> np.ndarray | float:
+        """What takes the place of these predictions where the model cannot read the query."""
+        return self.mean_label_
+
+    def _where_readable(self, queries: Queries, values: np.ndarray) -> np.ndarray:
+        if not len(queries) or (backbone := self._reader()) is None:
+            return values
+        return np.where(self._readable(backbone, queries.text), values, self._without_model(values))
+
+    def _values(self, queries: Queries) -> np.ndarray:
+        queries = self._as_read(queries)
+        return self._where_readable(queries, super()._values(queries))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Neural(ReadsQueries):
     """A predictor that trains a network. A subclass says what is read for each query, and builds the head.
 
     Args:
@@ -104,8 +144,6 @@ class Neural(UsesEncoders, Learned):
     Attributes:
         network_: The encoder and the head.
         losses_: The validation loss after each epoch.
-        mean_label_: The mean training label, which a query gets if the model cannot read its script.
-        preamble_: The wording that the training queries shared, which is left out of each query. It may be None.
     """
 
     model: ModelName = hub.BERT
@@ -118,8 +156,6 @@ class Neural(UsesEncoders, Learned):
     _readout: ClassVar[Readout] = Summary()
     #: The batch that ``learning_rate`` is meant for, where ``batch_size`` is None.
     _usual_batch: ClassVar[int] = 16
-    if TYPE_CHECKING:  # declared for the type checker only, or they would become arguments
-        preamble_: Preamble | None = dataclasses.field(init=False)
 
     def _examples(self, queries: Queries) -> Examples:
         raise NotImplementedError
@@ -163,29 +199,6 @@ class Neural(UsesEncoders, Learned):
 
     def compute(self, queries: Queries) -> np.ndarray:
         return self.network_.predict(self._examples(queries), self._runtime())
-
-    def _as_read(self, queries: Queries) -> Queries:
-        """The queries without the preamble that the training queries shared."""
-        preamble = vars(self).get("preamble_")
-        return queries.from_column(self.query).edited(preamble and preamble.remove)
-
-    def _learn(self, train: Labelled, valid: Labelled) -> np.ndarray:
-        self.preamble_, self.mean_label_ = Preamble.find(train.queries.text, train.groups), float(train.labels.mean())
-        train, valid = (dataclasses.replace(part, queries=self._as_read(part.queries)) for part in (train, valid))
-        return self._where_readable(valid.queries, self.learn(train, valid))
-
-    def _without_model(self, values: np.ndarray) -> np.ndarray | float:
-        """What takes the place of these predictions where the model cannot read the query."""
-        return self.mean_label_
-
-    def _where_readable(self, queries: Queries, values: np.ndarray) -> np.ndarray:
-        if not len(queries) or (backbone := self._reader()) is None:
-            return values
-        return np.where(self._readable(backbone, queries.text), values, self._without_model(values))
-
-    def _values(self, queries: Queries) -> np.ndarray:
-        queries = self._as_read(queries)
-        return self._where_readable(queries, super()._values(queries))
 
     @classmethod
     def _restore(cls, state: dict[str, Any]) -> Self:

@@ -27,6 +27,10 @@ class Readout(Saveable):
         """One vector a row."""
         raise NotImplementedError
 
+    def extensions(self) -> list["Readout"]:
+        """Other readouts whose vectors begin with this one's."""
+        return []
+
 
 class Summary(Readout):
     """The vector that a classifier would read: the first token's, or in a decoder the last token's."""
@@ -67,6 +71,9 @@ class Judgment(Summary):
 
     task = "classifier"
     step = "judging documents"
+
+    def extensions(self) -> list[Readout]:
+        return [ProbedJudgment()] if type(self) is Judgment else []
 
 
 class ProbedJudgment(Judgment):

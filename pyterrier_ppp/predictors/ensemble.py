@@ -6,14 +6,19 @@ from typing import Any, Self
 import numpy as np
 
 from ..core.arguments import at_least
+from ..core.jobs import job
 from ..core.predictor import Learned, Predictor
 from ..core.queries import Queries
-from ..core.splits import assign_folds
 from ..core.targets import Labelled
-from ..learning.linear import Block, fit_logistic
+from ..learning.features import Features
+from ..learning.stacking import fitted_copy, out_of_fold
 
 #: The prior variance of the weights, and the standard errors of cross-validated gain for which another is taken.
 _VARIANCE, _EVIDENCE = 0.1, 0.5
+
+
+def _values_of(member: Predictor | str, queries: Queries) -> np.ndarray:
+    return queries.predictions(member).to_numpy() if isinstance(member, str) else member._values(queries)
 
 
 @dataclass(eq=False, repr=False)
@@ -24,7 +29,7 @@ class Ensemble(Learned):
     nothing by memorising.
 
     Args:
-        predictors: The members.
+        predictors: The members: predictors, or the names of query-level columns that hold numbers.
         folds: The folds for those predictions.
 
     Attributes:
@@ -32,45 +37,46 @@ class Ensemble(Learned):
         model_: The regression.
     """
 
-    predictors: list[Predictor]
+    predictors: list[Any]
     folds: int = at_least(2, 3)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.predictors or not all(isinstance(member, Predictor) for member in self.predictors):
-            raise TypeError("Ensemble takes a list of one or more predictors.")
+        if not self.predictors or not all(isinstance(member, Predictor | str) for member in self.predictors):
+            raise TypeError("Ensemble takes a list of one or more predictors, or names of columns.")
 
     def input_columns(self) -> list[list[str]]:
         options: list[list[str]] = [[]]
         for member in self.predictors:
-            merged = (list(dict.fromkeys(have + more)) for have in options for more in member._accepted())
+            needs = [["qid", member]] if isinstance(member, str) else member._accepted()
+            merged = (list(dict.fromkeys(have + more)) for have in options for more in needs)
             options = list({frozenset(columns): columns for columns in merged}.values())
         return sorted(options, key=len)
 
     def _remedy(self, missing: list[str]) -> str:
-        return max((member._remedy(missing) for member in self.predictors), key=len)
+        remedies = [member._remedy(missing) for member in self.predictors if not isinstance(member, str)]
+        return max([*remedies, super()._remedy(missing)], key=len)
 
-    def _fitted(self, member: Learned, data: Labelled) -> Learned:
-        return member.clone(measure=self.measure, query=member.query or self.query).fit(data.queries.frame, data.truth)
-
+    @job()
     def learn(self, train: Labelled, valid: Labelled) -> np.ndarray:
-        table, fold = np.empty((len(train), len(self.predictors))), assign_folds(train.groups, self.folds, self.seed)
+        columns = []
         self.members_: list[Predictor | None] = []  # None stands for a member that learns nothing
-        for i, member in enumerate(self.predictors):
-            if not isinstance(member, Learned):
-                table[:, i] = member._values(train.queries)
+        for member in self.predictors:
+            if isinstance(member, Learned):
+                member = member.clone(measure=self.measure, query=member.query or self.query)
+                columns.append(out_of_fold(member, train, self.folds, self.seed))
+                self.members_.append(fitted_copy(member, train))
+            else:
+                columns.append(_values_of(member, train.queries))
                 self.members_.append(None)
-                continue
-            for held in (fold == k for k in np.unique(fold)):
-                table[held, i] = self._fitted(member, train.subset(~held))._values(train.queries.subset(held))
-            self.members_.append(self._fitted(member, train))
-        block = Block(width=table.shape[1], variance=_VARIANCE, evidence=_EVIDENCE)
-        self.model_, _ = fit_logistic(table, train.labels, [block], train.groups, self.seed)
+        features = Features.of(np.stack(columns, 1), _VARIANCE, _EVIDENCE)
+        self.model_, _ = features.fit(train.labels, train.groups, self.seed)
         return self.compute(valid.queries)
 
+    @job()
     def compute(self, queries: Queries) -> np.ndarray:
         members = (fitted or member for fitted, member in zip(self.members_, self.predictors, strict=True))
-        return self.model_(np.stack([member._values(queries) for member in members], 1))
+        return self.model_(np.stack([_values_of(member, queries) for member in members], 1))
 
     @classmethod
     def _restore(cls, state: dict[str, Any]) -> Self:

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pyterrier as pt
 from ir_measures import Measure
-from more_itertools import sliced
 
 from ..core.arguments import at_least
 from ..core.documents import RANKED
@@ -16,17 +15,12 @@ from ..core.predictor import Predictor
 from ..core.queries import Queries
 from ..core.targets import DEFAULT_MEASURE, as_measure, true_values
 from ..neural import hub
-from ..neural.backbone import Task
-from ..neural.hub import ModelName
-from ..neural.inference import encode
-from ..neural.network import BLOCK
-from ..neural.readouts import Judgment
-from .pairs import ReadsPairs, trained_judge
-from .rerankers import OutsideJudge, is_outside_judge, top_results
+from .judging import Judges
+from .rerankers import OutsideJudge
 
 
 @dataclass(eq=False, repr=False)
-class RelevanceJudge(ReadsPairs, Predictor):
+class RelevanceJudge(Judges, Predictor):
     """Computes a measure as if the top documents that a model finds relevant were the relevant ones.
 
     A document in a script that the model cannot read has no judgment, and counts as not relevant.
@@ -48,21 +42,9 @@ class RelevanceJudge(ReadsPairs, Predictor):
     def input_columns(self) -> list[list[str]]:
         return RANKED if isinstance(self.model, pt.Transformer) and self.text is None else super().input_columns()
 
-    def _frozen(self) -> list[tuple[ModelName, Task]]:
-        return [] if is_outside_judge(self.model) else [(self.model, "classifier")]
-
-    def _logits(self, queries: Queries) -> np.ndarray:
-        encoder = trained_judge(self._encoder(self.model, Judgment()))
-        self._readable(encoder.backbone, queries.text)
-        pairs = [pair for rows in self._pairs(encoder.backbone, queries, self.depth) for pair in rows]
-        logits = np.concatenate([encode(encoder, part, self._runtime()).logits for part in sliced(pairs, BLOCK)])
-        return np.where([bool(text) for _, text in pairs], logits, np.nan)
-
     def _judge(self, queries: Queries) -> pd.DataFrame:
-        outside = is_outside_judge(self.model)
-        top = top_results(queries, self.depth, self.text, with_text=outside)
-        judgments = OutsideJudge(self.model).scores(top) if outside else self._logits(queries)
-        return top[["qid", "docno", "rank"]].assign(judgment=judgments)
+        top, scores = self._scored(queries, self.depth)
+        return top[["qid", "docno", "rank"]].assign(judgment=scores)
 
     def judgments(self, frame: Table) -> pd.DataFrame:
         """Judge the top documents.

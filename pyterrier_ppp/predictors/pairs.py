@@ -7,6 +7,7 @@ import numpy as np
 from ..core.documents import ReadsDocuments
 from ..core.excerpts import Passage
 from ..core.frames import regroup
+from ..core.jobs import once_each
 from ..core.queries import Queries
 from ..neural import hub
 from ..neural.backbone import Backbone
@@ -31,8 +32,16 @@ class ReadsPairs(UsesEncoders, ReadsDocuments):
 
     def _passages(self, backbone: Backbone, queries: Queries, depth: int, paired: bool = False) -> list[list[str]]:
         """The part of each top document that the backbone has room for, beside its query (``paired``) or alone."""
-        room = backbone.layout.room(min(self.max_length, backbone.traits.limit), parts=1 + paired)
-        return room.passages(queries.text, self.documents(queries, depth), beside_query=paired)
+        return self._excerpts(backbone, queries, self.documents(queries, depth), paired)
+
+    def _excerpts(self, backbone: Backbone, queries: Queries, texts: list[list[str]], paired: bool) -> list[list[str]]:
+        length = min(self.max_length, backbone.traits.limit)
+        room = backbone.layout.room(length, parts=1 + paired)
+
+        def cut(lists: list[tuple[str, list[str]]]) -> list[list[str]]:
+            return room.passages([query for query, _ in lists], [own for _, own in lists], beside_query=paired)
+
+        return once_each(backbone, ("excerpts", length, paired), list(zip(queries.text, texts, strict=True)), cut)
 
     def _pairs(self, backbone: Backbone, queries: Queries, depth: int) -> list[list[Parts]]:
         """Each query with each of its top documents."""

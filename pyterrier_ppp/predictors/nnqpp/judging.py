@@ -1,41 +1,20 @@
 """What NNQPP's default gives its judge to read, and the evidence that goes with it."""
 
-import functools
 from typing import Any
 
 import numpy as np
-import torch
 
 from ...core.excerpts import question_in
 from ...core.frames import regroup
 from ...core.queries import Queries
-from ...neural import hub
-from ...neural.backbone import Backbone
-from ...neural.devices import Runtime
-from ...neural.encoder import Encoder
-from ...neural.inference import encode
 from ...neural.network import Examples
-from ...neural.readouts import Judgment
 from ...neural.tokens import Parts
-from .. import scales
 from ..rerankers import ROOM, OutsideJudge, top_results
 from .evidence import evidence
 from .rules import PRETRAINED
 
 #: Of a longer query, only the question gives terms.
 _QUERY_CHARACTERS = 1000
-
-
-@functools.lru_cache(maxsize=4)
-def common_scale(backbone: Backbone) -> list[float]:
-    """The slope and intercept from a judge's logits to those of the default judge."""
-    if backbone.traits.name == hub.CROSS_ENCODER:
-        return [1.0, 0.0]
-    runtime = Runtime(torch.device("cpu"), "fp32", backbone.traits.limit)
-    # Unprepared, so that no second copy of the model is kept for this one use.
-    return scales.line_for(
-        encode(Encoder(backbone, Judgment()), scales.plain_pairs(), runtime, prepare=False).logits.numpy()
-    )
 
 
 def _ask_outside_judge(qpp: Any, queries: Queries) -> tuple[list[list[str]], Examples]:

@@ -22,11 +22,12 @@ from ...neural.inference import unit_vectors
 from ...neural.network import Examples, Network, Reading
 from ...neural.predictor import Neural
 from ...neural.readouts import Judgment, SentenceVector
+from ..judging import common_scale
 from ..pairs import ReadsPairs, trained_judge
 from ..rerankers import is_outside_judge
 from . import paper, pretrained, rules
 from .default import DefaultMethod
-from .judging import common_scale, judge_examples
+from .judging import judge_examples
 from .method import Method
 from .store import Neighbours, QueryStore
 

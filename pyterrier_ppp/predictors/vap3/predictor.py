@@ -10,6 +10,10 @@ from ...core.arguments import at_least
 from ...core.queries import Queries
 from ...core.targets import Labelled
 from ...learning.calibration import apply_platt, best_threshold, fit_platt
+from ...learning.features import Features
+from ...learning.regression import Describes
+from ...llm.answers import as_answer
+from ...llm.local import HuggingFaceLLM
 from ...neural import hub
 from ...neural.backbone import Task
 from ...neural.heads import MeanHead
@@ -19,17 +23,20 @@ from ...neural.predictor import Neural
 from ...neural.readouts import LayerMean
 from ...neural.training.loop import Data, Trained
 from . import paper
-from .probe import fit_probe, prompt_vectors
+from .probe import llm_features, prompt_features
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class VAP3(Neural):
+class VAP3(Neural, Describes):
     """Predicts the probability that an LLM answers a prompt correctly, from the prompt and its ``qvariations``.
 
     It has two parts, whose log odds are added: a linear probe on a frozen encoder, and the paper's network on pairs of
     the prompt and a variation. The default has only the probe, and ``VAP3.paper()`` only the network.
 
     Args:
+        llm: The ``HuggingFaceLLM`` that will answer, or the ``Answer`` that holds it with its template. The probe then
+            also reads that model's states just before its reply, and how sure it is of its first token. That takes
+            one forward pass for each phrasing, with the passages if the frame has any. It is saved by reference.
         probe: Whether to fit the probe.
         epochs: Passes of fine-tuning for the pair network. With a probe, it is kept only if validation prefers it.
         batch_size: The prompts in one step of fine-tuning. None is 8 on a CPU. On a GPU it grows with the number of
@@ -57,6 +64,7 @@ class VAP3(Neural):
     """
 
     model: ModelName = dataclasses.field(default=hub.PROMPT_ENCODER, kw_only=False)
+    llm: Any = None
     probe: bool = True
     epochs: int = at_least(0, 0)
     learning_rate: float = 3e-5
@@ -82,17 +90,32 @@ class VAP3(Neural):
         """
         return cls(model=model, **paper.SETTINGS | arguments)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.llm is not None and not (isinstance(as_answer(self.llm).llm, HuggingFaceLLM) and self.probe):
+            raise ValueError(
+                "llm= needs the probe, and a ppp.HuggingFaceLLM, whose states can be read. For a model on a server, "
+                "leave llm= out, or use ppp.Confidence after it has answered."
+            )
+
     def _frozen(self) -> list[tuple[ModelName, Task]]:
         return [(self.model, "text")] if self.probe and self.fitted else []
 
     def _head(self, width: int) -> Head:
         return MeanHead(width, self.dropout, offset=self.probe)
 
+    def _features(self, queries: Queries) -> Features:
+        """What the probe reads."""
+        queries, encoder = self._as_read(queries), self._encoder(self.model, LayerMean())
+        features = prompt_features(encoder, queries, self.variations, self._runtime())
+        return features if self.llm is None else features + llm_features(as_answer(self.llm), queries, self.variations)
+
     def _vectors(self, queries: Queries) -> np.ndarray | None:
-        """What the probe reads, if there is one."""
-        if not self.probe:
-            return None
-        return prompt_vectors(self._encoder(self.model, LayerMean()), queries, self.variations, self._runtime())
+        return self._features(queries).values if self.probe else None
+
+    def _without_model(self, values: np.ndarray) -> np.ndarray | float:
+        # The probe has left the encoder out by itself, and predicts from the LLM's signals.
+        return self.mean_label_ if self.llm is None or hasattr(self, "network_") else values
 
     def _pairs(self, queries: Queries, vectors: np.ndarray | None) -> Examples:
         """What the pair network reads. The probe's log odds go straight to its head."""
@@ -115,10 +138,11 @@ class VAP3(Neural):
         return apply_platt(probability, self.calibration_) if self.calibrate else probability
 
     def learn(self, train: Labelled, valid: Labelled) -> np.ndarray:
-        vectors, held_vectors = self._vectors(train.queries), self._vectors(valid.queries)
+        vectors, held_vectors = None, self._vectors(valid.queries)
         unseen, labels, self.fine_tuned_ = np.zeros(0), np.zeros(0), False
-        if vectors is not None:
-            self.probe_, unseen, labels = fit_probe(vectors, train, self.seed)
+        if self.probe:
+            features, labels = self._features(train.queries), train.labels
+            (self.probe_, unseen), vectors = features.fit(labels, train.groups, self.seed), features.values
         if self.epochs or not self.probe:
             data = Data(self._pairs(train.queries, vectors), train.labels)
             trained = self._train_pairs(data, Data(self._pairs(valid.queries, held_vectors), valid.labels))

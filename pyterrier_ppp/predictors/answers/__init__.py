@@ -1,0 +1,1 @@
+"""Whether an answer will be right: before it is generated, and after."""
