@@ -12,6 +12,7 @@ import data
 import ir_measures
 import pandas as pd
 import pyterrier as pt
+import runs
 
 import pyterrier_ppp as ppp
 
@@ -50,7 +51,7 @@ def predictors(options, corpus, text, measure, min_grade=1):
             "NQA-QPP": ppp.NQAQPP(**shared),
             "BERT-QPP": ppp.BERTQPP(**shared),
             "qppBERT-PL": ppp.QppBERTPL(**shared, min_grade=min_grade),
-            "QPP-PRP": ppp.QPPPRP(model=options.pairwise, text=text, depth=3, **asking),
+            "QPP-PRP": ppp.QPPPRP(model=options.pairwise, text=text, **asking),
             "NN-QPP": ppp.NNQPP.paper(**shared),
             "NNQPP()": ppp.NNQPP(measure=measure, text=text),
         }
@@ -124,6 +125,23 @@ def learned(options):
         report(f"{name}, fitted on {TRAINING}", rows, (train[~held], qrels, train[held]), test, qrels, "nDCG@10")
 
 
+def unsupervised(options):
+    """The geometric predictors on retrieved documents, and QPP-PRP with a cross-encoder's preferences."""
+    rows = {
+        "ReciprocalVolume": ppp.ReciprocalVolume(over="documents"),
+        "DiscountedMatryoshka": ppp.DiscountedMatryoshka(over="documents"),
+        "QPP-PRP": ppp.QPPPRP(model=common.CROSS_ENCODER),
+    }
+    table = []
+    for name in ("dl2019", "dl2020", "vaswani", "cranfield", "nfcorpus", "squad", "locomo", "bioasq"):
+        run = {retriever: runs.results(options.data, name, retriever) for retriever in ("bm25", "tasb" if name in runs.DL else "dense")}
+        run = {retriever: common.sample_queries(frame, 200) for retriever, frame in run.items()}
+        found = ppp.compare(rows, run, runs.qrels(options.data, name), topics={k: v[["qid"]].drop_duplicates() for k, v in run.items()})
+        for retriever, part in found[found.name != "constant"].groupby("run"):
+            table.append({"": name, "after": retriever} | {row["name"]: common.with_interval(row, "Kendall") for _, row in part.iterrows()})
+    common.show("Kendall against nDCG@10", table)
+
+
 def irds(options):
     if not (options.irds_train and options.irds_test):
         return
@@ -143,10 +161,10 @@ def irds(options):
 if __name__ == "__main__":
     common.run(
         __doc__,
-        [trec_dl, dl_hard, learned, irds],
+        [trec_dl, dl_hard, learned, unsupervised, irds],
         sets="bioasq squad nfcorpus",
         backbone=common.CROSS_ENCODER,
-        pairwise="google/flan-t5-small",
+        pairwise=common.CROSS_ENCODER,
         sample=1000,
         skip="",
         measure="nDCG@10",

@@ -49,8 +49,8 @@ def _terrier(root, name):
     return index
 
 
-def _retrieve(root, name, retriever):
-    docs, topics = _sampled(root, name)
+def retrieve(root, name, retriever, topics):
+    docs = _sampled(root, name)[0]
     if retriever == "dense":
         return data.dense_results(docs, topics, DEPTH)
     if retriever == "bm25" and name not in TRANSLATED:
@@ -82,8 +82,8 @@ def results(root, name, retriever="bm25"):
         run = data.jsonl(Path(root, f"trec-dl-{name[2:]}", file))
         return run.loc[run.qid.isin(qrels(root, name).qid), columns]
     path = data.CACHE / f"run-{name}-{retriever}.csv.gz"
-    if not path.exists():
-        _retrieve(root, name, retriever)[["qid", "docno", "score"]].to_csv(path, index=False)
     docs, topics = _sampled(root, name)
+    if not path.exists():
+        retrieve(root, name, retriever, topics)[["qid", "docno", "score"]].to_csv(path, index=False)
     run = pd.read_csv(path, dtype={"qid": str, "docno": str})
     return topics.merge(run, on="qid").merge(docs.astype({"text": object}), on="docno", how="left")[columns]

@@ -13,7 +13,10 @@ from .corpus.terrier import TerrierCorpus as TerrierCorpus
 from .decisions.rewrites import BestVariation as BestVariation
 from .decisions.rewrites import best_variation as best_variation
 from .decisions.routing import Route as Route
+from .decisions.selection import Select as Select
 from .evaluation.comparison import compare as compare
+from .evaluation.estimation import estimate as estimate
+from .evaluation.latex import to_latex as to_latex
 from .evaluation.measures import Kendall as Kendall
 from .evaluation.measures import Pearson as Pearson
 from .evaluation.measures import Spearman as Spearman
@@ -72,6 +75,7 @@ from .predictors.baselines.weak import NeuralQPP as NeuralQPP
 from .predictors.ensemble import Ensemble as Ensemble
 from .predictors.judge import RelevanceJudge as RelevanceJudge
 from .predictors.nnqpp.predictor import NNQPP as NNQPP
+from .predictors.reranker import Reranker as Reranker
 from .predictors.vap3.predictor import VAP3 as VAP3
 from .storage.artifact import PredictorArtifact as PredictorArtifact
 from .storage.loading import load as load

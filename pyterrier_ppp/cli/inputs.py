@@ -51,6 +51,12 @@ class Inputs:
             run = run.merge(self.documents[["docno", *fields]], on="docno", how="left", validate="many_to_one")
         return run
 
+    def asked(self, runs: list[str]) -> pd.DataFrame | dict[str, pd.DataFrame] | None:
+        """The topics that the runs were asked. With as many files of topics as runs, each run has its own."""
+        if len(self.options.topics) == len(runs) > 1:
+            return dict(zip(runs, map(readers.read_topics, self.options.topics), strict=True))
+        return self.topics
+
     def truth(self, frame: pd.DataFrame, measure: str | None) -> pd.DataFrame:
         if self.options.qrels:
             return _together(functools.partial(readers.read_truth, measure=measure), self.options.qrels)

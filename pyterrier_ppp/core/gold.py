@@ -1,5 +1,6 @@
 """Gold answers as the truth, with a measure of answers such as pyterrier_rag's F1 or EM."""
 
+import sys
 from typing import Any
 
 import pandas as pd
@@ -13,6 +14,11 @@ NAMED = ("F1", "EM")
 
 def reads_answers(measure: Measure) -> bool:
     return "qanswer" in getattr(measure, "RUN_INPUTS", ())
+
+
+def is_named(measure: Measure) -> bool:
+    """Whether it is pyterrier_rag's own F1 or EM, and not a user's measure of the same name."""
+    return str(measure) in NAMED and measure is getattr(sys.modules.get("pyterrier_rag.measures"), str(measure), None)
 
 
 def has_gold_answers(truth: Any) -> bool:

@@ -66,6 +66,29 @@ def job(megabytes: float = DEFAULT_MEGABYTES) -> Iterator[None]:
         _job.reset(token)
 
 
+class Call:
+    """One call into this package, during which the user's code cannot change the objects that it passed."""
+
+
+_call: ContextVar[Call | None] = ContextVar("call", default=None)
+
+
+@contextlib.contextmanager
+def own_job() -> Iterator[None]:
+    """A job that is one call of ours."""
+    token = _call.set(_call.get() or Call())
+    try:
+        with job():
+            yield
+    finally:
+        _call.reset(token)
+
+
+def present_call() -> Call | None:
+    """The owner for values that come from another library's object, which could change at any other time."""
+    return _call.get()
+
+
 def cold_clock() -> float:
     """Seconds on a clock that also counts the time which reuse has spared, so that timings do not flatter."""
     current = _job.get()
@@ -98,7 +121,7 @@ def once_each(
 
     The ``repr`` of an item must show all that is in it. Values that were computed under the settings ``also`` will do.
     """
-    if (current := _job.get()) is None or not in_a_job():
+    if (current := _job.get()) is None or owner is None or not in_a_job():
         return list(compute(list(items)))
     shelf = current.shelves.setdefault(owner, _Shelf())
     tables = [shelf.tables.setdefault(name, {}) for name in (setting, *also)]

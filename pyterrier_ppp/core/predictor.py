@@ -19,11 +19,10 @@ from .queries import Queries
 from .single import one_query
 from .splits import assign_folds
 from .stage import Stage
-from .targets import DEFAULT_MEASURE, Labelled, Truth, as_measure
+from .targets import DEFAULT_MEASURE, MIN_TRAINING_GROUPS, Labelled, Truth, as_measure
 
 #: One group of queries in this many is held out when ``fit`` gets no validation set.
 HOLD_OUT = 10
-MIN_TRAINING_GROUPS = 3
 #: Probabilities are kept this far from 0 and 1 before a logarithm is taken.
 PROBABILITY_MARGIN = 1e-7
 #: A value may lie this far outside [0, 1] through rounding.
@@ -234,7 +233,7 @@ class Learned(Predictor, pt.Estimator):
         """
         as_measure(self.measure)
         train = self._labelled(frame, truth)
-        _require_learnable(train)
+        train.require_learnable()
         if valid is None:
             held = assign_folds(train.groups, HOLD_OUT, self.seed) == 0
             train, held_out = train.subset(~held), dataclasses.replace(train.subset(held), spare=True)
@@ -264,20 +263,6 @@ class Learned(Predictor, pt.Estimator):
         if self.fitted:
             self._require_fit()
         return super()._state()
-
-
-def _require_learnable(train: Labelled) -> None:
-    distinct = len(np.unique(train.groups))
-    if distinct < MIN_TRAINING_GROUPS:
-        raise ValueError(
-            f"fit needs at least {MIN_TRAINING_GROUPS} judged queries with different 'query' and 'qgroup', "
-            f"and got {distinct}."
-        )
-    if np.ptp(train.labels) == 0:
-        raise ValueError(
-            f"Every training query has the same 'label' ({train.labels[0]:g}), so there is nothing to learn. "
-            "Add queries that do better or worse."
-        )
 
 
 def _repeats(train: Queries, valid: Queries) -> np.ndarray:

@@ -37,6 +37,10 @@ class Saveable:
         vars(restored).update({name: value for name, value in state.items() if is_fitted_attribute(name)})
         return restored
 
+    def _reference(self) -> dict[str, Any] | None:
+        """A small state from which ``_restore`` can fetch this object again, if there is one."""
+        return None
+
     def _contents(self) -> str | None:
         """A phrase that says which of the user's data this object holds. It is shown to whoever shares a predictor."""
         return None

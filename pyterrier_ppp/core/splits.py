@@ -31,3 +31,14 @@ def assign_folds(group: np.ndarray, folds: int, seed: int) -> np.ndarray:
     """A fold for each query, with whole groups dealt out at random."""
     distinct, inverse = np.unique(group, return_inverse=True)
     return np.random.default_rng(seed).permutation(len(distinct))[inverse] % folds
+
+
+def shares_a_group(queries: Queries, others: Queries) -> np.ndarray:
+    """Which of ``queries`` have the ``qgroup`` or the text of one of ``others``."""
+    shared = np.zeros(len(queries), dtype=bool)
+    if "qgroup" in queries.frame and "qgroup" in others.frame:
+        shared |= pd.Series(queries.constant("qgroup")).isin(others.frame["qgroup"].dropna()).to_numpy()
+    if queries.has_text and others.has_text:
+        texts = set(map(same_text, others.any_text))
+        shared |= np.array([same_text(text) in texts for text in queries.any_text])
+    return shared

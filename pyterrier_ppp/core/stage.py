@@ -123,12 +123,14 @@ class Stage(pt.Transformer, Saveable, arguments.Documented):
         settings = {k: v for k, v in self._arguments().items() if not isinstance(v, pt.Transformer)}
         return {"label": type(self).__name__, "help_url": None, "settings": settings}
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, pretrained: bool = True) -> None:
         """Write one folder, whole or not at all. ``ppp.load`` opens it.
 
         Args:
             path: A new folder, or that of a saved predictor to replace.
+            pretrained: Whether to include pretrained models, so that the folder loads offline. With False, a model
+                from the Hub that is unchanged is saved as its name and commit, and loading fetches that commit.
         """
         from ..storage.saving import save
 
-        save(self, path)
+        save(self, path, pretrained)

@@ -24,6 +24,7 @@ from .splits import groups
 #: answers, it is gold answers (qid, gold_answer).
 Truth: TypeAlias = pd.DataFrame | pd.Series
 DEFAULT_MEASURE = ir_measures.nDCG @ 10
+MIN_TRAINING_GROUPS = 3
 #: The sets of qrels that stand for a teacher's soft judgments, and the logarithm of a probability near 1.
 _QRELS_DRAWN, _NEARLY_CERTAIN = 10, -0.1
 #: TREC's topic files write 051 and MB001 where its qrels write 51 and 1, and a column of floats is saved as 51.0.
@@ -241,6 +242,20 @@ class Labelled:
             Those queries, with their true values.
         """
         return Labelled(self.queries.subset(keep), self.labels[keep], self.groups[keep], self.truth)
+
+    def require_learnable(self) -> None:
+        """Refuse too few queries, or true values that are all the same."""
+        distinct = len(np.unique(self.groups))
+        if distinct < MIN_TRAINING_GROUPS:
+            raise ValueError(
+                f"fit needs at least {MIN_TRAINING_GROUPS} judged queries with different 'query' and 'qgroup', "
+                f"and got {distinct}."
+            )
+        if np.ptp(self.labels) == 0:
+            raise ValueError(
+                f"Every training query has the same 'label' ({self.labels[0]:g}), so there is nothing to learn. "
+                "Add queries that do better or worse."
+            )
 
     def __len__(self) -> int:
         return len(self.labels)

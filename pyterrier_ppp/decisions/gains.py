@@ -3,31 +3,31 @@
 from collections.abc import Callable
 
 import pandas as pd
-import pyterrier as pt
 from ir_measures import Measure
 
 from ..core.frames import id_strings
 from ..core.queries import Queries
 from ..core.targets import Truth, true_values
+from .branches import Branch, run_branch
 
 #: A measure, or a function from a branch's output and the truth to its quality in [0, 1] by qid.
 Quality = Measure | str | Callable[[pd.DataFrame, Truth], pd.Series]
 
 
-def _quality(quality: Quality, output: pd.DataFrame, truth: Truth) -> pd.Series:
+def branch_quality(quality: Quality, branch: Branch, queries: Queries, truth: Truth) -> pd.Series:
+    """Run a branch, and give its quality by qid. A query for which it returns nothing has 0."""
+    output = run_branch(branch, queries)
     if isinstance(quality, Measure | str):
         return true_values(Queries(output), truth, quality)
-    values = quality(output, truth)
-    return pd.Series(values.to_numpy(float), id_strings(values.index))
+    given = quality(output, truth)
+    values = pd.Series(given.to_numpy(float), id_strings(given.index))
+    return values.combine_first(pd.Series(0.0, queries.keys.difference(Queries(output).keys)))
 
 
-def gain_labels(
-    quality: Quality, hard: pt.Transformer, easy: pt.Transformer | None, frame: pd.DataFrame, truth: Truth
-) -> pd.Series:
+def gain_labels(quality: Quality, hard: Branch, easy: Branch, frame: pd.DataFrame, truth: Truth) -> pd.Series:
     """(1 - gain) / 2 by qid, so that the queries that ``hard`` helps most have the lowest labels."""
-    if isinstance(quality, Measure | str) and not {"docno", "doc_id"} & set(pd.DataFrame(truth).columns):
-        raise ValueError(
-            "The gain in a measure is computed from qrels (qid, docno, label), not from one label a query."
-        )
-    gain = _quality(quality, hard(frame), truth) - _quality(quality, frame if easy is None else easy(frame), truth)
+    if isinstance(quality, Measure | str) and not {"docno", "doc_id", "gold_answer"} & set(pd.DataFrame(truth).columns):
+        raise ValueError("The gain in a measure is computed from qrels or gold answers, not from one label a query.")
+    queries = Queries(frame)
+    gain = branch_quality(quality, hard, queries, truth) - branch_quality(quality, easy, queries, truth)
     return ((1 - gain) / 2).dropna()

@@ -1,6 +1,6 @@
 """Spending a costly pipeline only on the queries that need it."""
 
-import copy
+import warnings
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -9,37 +9,41 @@ import pandas as pd
 import pyterrier as pt
 
 from ..core.frames import with_column
+from ..core.jobs import own_job
 from ..core.predictor import Learned, Predictor
 from ..core.queries import Queries
-from ..core.stage import Stage
-from ..core.targets import Truth
+from ..core.splits import assign_folds, shares_a_group
+from ..core.targets import DEFAULT_MEASURE, Labelled, Truth
+from .branches import Branch
 from .dispatch import dispatch, merged
 from .gains import Quality, gain_labels
-from .thresholds import budget_threshold
+from .router import Router
+from .thresholds import budget_threshold, error_threshold
 
 
 @dataclass(eq=False, repr=False)
-class Route(Stage, pt.Estimator):
+class Route(Router):
     """Sends each query whose prediction is below a threshold to ``hard``, and the rest to ``easy``.
 
-    The column ``qroute`` records "hard", "easy" or "fallback". A query for which one branch returns nothing takes
-    the other.
+    The column ``qroute`` records "hard", "easy" or "fallback". A query for which one branch fails or returns
+    nothing takes the other. A branch that retrieves gets topics, and any other gets the rows that reach the router.
 
     Args:
         hard: The costly branch.
         easy: The cheap branch. By default the query's rows pass as they are.
-        threshold: The fixed threshold. Give this or ``budget``.
+        threshold: The fixed threshold. Give this, ``budget`` or ``max_error``.
         budget: The share of queries that may go to ``hard``. ``fit`` turns it into a threshold.
+        max_error: The share of the queries on ``easy`` that may be wrong. ``fit`` finds a threshold that keeps to it
+            with 90% confidence, on queries like those that it saw. If it finds none, it warns, and all go to ``hard``.
         predictor: Predicts inside the router, and is fitted by its ``fit``. Without it, ``column`` is read.
         gain: A measure or a function. ``predictor`` then learns (1 - hard's gain in it) / 2, so that the queries that
             ``hard`` helps most have the lowest predictions.
-        retriever: Runs first, so that the router takes topics and knows which of them retrieved nothing.
-        fallback: Gets those topics, which have no prediction.
-        column: The column that holds the prediction.
+        fallback: Gets the topics for which ``retriever`` found nothing. They have no prediction.
 
     Attributes:
         predictor_: The fitted copy of ``predictor``, or None if nothing was learned.
         predictions_: With a budget, the sorted predictions for the queries that ``fit`` saw.
+        held_out_: With ``max_error``, the predictions, errors and groups of the queries that set the threshold.
 
     Example:
         >>> predicted = pd.DataFrame({"qid": ["a", "b"], "query": ["kite", "owl"], "qpp": [0.9, 0.2]})
@@ -52,15 +56,16 @@ class Route(Stage, pt.Estimator):
     _: KW_ONLY
     threshold: float | None = None
     budget: float | None = None
+    max_error: float | None = None
     predictor: Predictor | None = None
     gain: Quality | None = None
-    retriever: pt.Transformer | None = None
     fallback: pt.Transformer | None = None
-    column: str = "qpp"
 
     def __post_init__(self) -> None:
-        if (self.threshold is None) == (self.budget is None):
-            raise ValueError("Route takes either threshold= or budget=.")
+        if [self.threshold, self.budget, self.max_error].count(None) != 2:
+            raise ValueError("Route takes one of threshold=, budget= and max_error=.")
+        if self.max_error is not None and not (0 < self.max_error < 1 and self.gain is None):
+            raise ValueError("max_error= is a share between 0 and 1, and does not go with gain=.")
         if (self.budget is not None and not 0 <= self.budget <= 1) or np.isnan(self.threshold or 0):
             raise ValueError("budget= is a share between 0 and 1, and threshold= a number.")
         if self.gain is not None and not isinstance(self.predictor, Learned):
@@ -78,17 +83,40 @@ class Route(Stage, pt.Estimator):
             return self.predictor._remedy(missing)
         return "Put a predictor in front. One that learns goes inside, as predictor=, since fit does not apply it."
 
-    def _retrieve(self, frame: pd.DataFrame) -> pd.DataFrame:
-        self._validate(frame)
-        return frame if self.retriever is None else self.retriever(frame)
+    def _branches(self) -> dict[str, Branch]:
+        return {"easy": self.easy, "hard": self.hard}
 
     def _predictions(self, predictor: Predictor | None, queries: Queries) -> np.ndarray:
         if predictor is None:
             return queries.predictions(self.column).to_numpy()
-        if self.query and not predictor.query:
-            (predictor := copy.copy(predictor)).query = self.query
-        return predictor.predict(queries.frame).to_numpy()
+        return self._with_query(predictor).predict(queries.frame).to_numpy()
 
+    def _labelled(self, frame: pd.DataFrame, truth: Truth) -> Labelled:
+        queries = Queries(frame, self.query or getattr(self.predictor, "query", None))
+        return Learned._in_range(Labelled.join(queries, truth, getattr(self.predictor, "measure", DEFAULT_MEASURE)))
+
+    def _fit_promise(self, train: Labelled, held: Labelled | None) -> None:
+        """The predictor never sees the queries that set the threshold, nor any of their groups."""
+        predictor = self.predictor
+        if isinstance(predictor, Learned):
+            if held is None:
+                half = assign_folds(train.groups, 2, predictor.seed) == 0
+                train, held = train.subset(~half), train.subset(half)
+            elif not len(train := train.subset(~shares_a_group(train.queries, held.queries))):
+                raise ValueError("Every training query shares its text or 'qgroup' with a validation query.")
+            predictor = predictor.clone(query=predictor.query or self.query).fit(train.queries.frame, train.truth)
+        held = train if held is None else held
+        predictions = self._predictions(predictor, held.queries)
+        self.held_out_ = {"predictions": predictions, "errors": (1 - held.labels).clip(0, 1), "groups": held.groups}
+        self.predictor_, self._promise = None if predictor is self.predictor else predictor, None
+        if self.threshold_ == np.inf:
+            warnings.warn(
+                f"No threshold can promise max_error={self.max_error} on {len(held):,} queries in "
+                f"{len(np.unique(held.groups)):,} groups, so every query will go to hard=. Label more, or allow more.",
+                stacklevel=1,
+            )
+
+    @own_job()
     def fit(
         self,
         frame: pd.DataFrame,
@@ -96,23 +124,31 @@ class Route(Stage, pt.Estimator):
         valid: pd.DataFrame | None = None,
         valid_truth: Truth | None = None,
     ) -> Self:
-        """Fit a copy of the predictor, if it learns and there is ``truth``. Then set the budget's threshold.
+        """Fit a copy of the predictor, if it learns and there is ``truth``. Then set the threshold.
 
         Args:
             frame: Typical input.
-            truth: Qrels, or one label a query.
-            valid: Validation queries. If there are any, the budget's threshold is set on them.
+            truth: Qrels, or one label a query. For ``max_error``, a query's error is 1 less its true value.
+            valid: Validation queries. If there are any, the threshold is set on them. Without them, ``max_error``
+                keeps half of the groups from the predictor for that. A prediction in ``column`` must likewise come
+                from a predictor that did not learn from these queries.
             valid_truth: Their truth. By default ``truth`` serves for both.
 
         Returns:
             This router.
         """
-        if self.predictor is None and self.budget is None:
+        if self.predictor is None and self.threshold is not None:
             return self
         frame, valid = self._retrieve(frame), None if valid is None else self._retrieve(valid)
-        predictor = self.predictor
+        predictor, valid_truth = self.predictor, truth if valid_truth is None else valid_truth
+        if self.max_error is not None:
+            if truth is None:
+                raise ValueError("max_error= needs to know which queries were right. Call fit(frame, labels).")
+            self._fit_promise(
+                self._labelled(frame, truth), None if valid is None else self._labelled(valid, valid_truth)
+            )
+            return self
         if isinstance(predictor, Learned) and truth is not None:
-            valid_truth = truth if valid_truth is None else valid_truth
             if self.gain is not None:
                 truth = gain_labels(self.gain, self.hard, self.easy, frame, truth)
                 valid_truth = (
@@ -129,70 +165,29 @@ class Route(Stage, pt.Estimator):
     @property
     def threshold_(self) -> float:
         """The threshold in force. With a budget, at most that share of the queries seen by ``fit`` lies below it."""
-        if self.budget is None:
-            assert self.threshold is not None
+        if self.threshold is not None:
             return self.threshold
-        if not hasattr(self, "predictions_"):
-            raise RuntimeError(
-                "A Route with budget= is not fitted yet. Call fit on typical queries to set its threshold."
-            )
-        return budget_threshold(self.predictions_, self.budget)
+        if not hasattr(self, "held_out_" if self.budget is None else "predictions_"):
+            raise RuntimeError("This Route is not fitted yet. Call fit on typical queries to set its threshold.")
+        if self.budget is not None:
+            return budget_threshold(self.predictions_, self.budget)
+        assert self.max_error is not None
+        if (known := vars(self).get("_promise")) is None or known[0] != self.max_error:
+            known = vars(self)["_promise"] = self.max_error, error_threshold(**self.held_out_, max_error=self.max_error)
+        return known[1]
 
-    def transform_inputs(self) -> list[list[str]]:
-        """Tell PyTerrier's inspection what the router and its branches need.
-
-        Returns:
-            Lists of columns, any one of which is enough.
-        """
-        if self.retriever is not None:
-            return self.input_columns()
-        needs = [
-            pt.inspect.transformer_inputs(b, strict=False) or [[]] for b in (self.easy, self.hard) if b is not None
-        ]
-        extra = [name for options in needs for name in options[0] if name != self.column]
-        return [list(dict.fromkeys(columns + extra)) for columns in self.input_columns()]
-
-    def transform_outputs(self, input_columns: list[str]) -> list[str]:
-        """Tell PyTerrier's inspection what the router gives.
-
-        Args:
-            input_columns: The columns that reach it.
-
-        Returns:
-            The columns of its output.
-        """
-        self._validate(pd.DataFrame(columns=input_columns))
-        columns = (
-            input_columns if self.retriever is None else pt.inspect.transformer_outputs(self.retriever, input_columns)
-        )
-        columns = list(dict.fromkeys([*columns, self.column]))
-        outputs = [columns if b is None else pt.inspect.transformer_outputs(b, columns) for b in (self.easy, self.hard)]
-        return list(dict.fromkeys([*outputs[0], *outputs[1], "qroute", self.column]))
-
-    def transform(self, inp: pd.DataFrame) -> pd.DataFrame:
-        """Route the queries.
-
-        Args:
-            inp: Queries or results.
-
-        Returns:
-            The branches' outputs in the order of the queries, with ``qroute`` and the prediction.
-        """
-        if not len(inp):
-            try:
-                return pd.DataFrame(columns=self.transform_outputs(list(inp.columns)))
-            except pt.inspect.InspectError:  # a branch that cannot take an empty frame
-                return inp.assign(qroute="easy", **{self.column: 0.0})
+    def _route(self, queries: Queries, asked: Queries) -> pd.DataFrame:
         if self.gain is not None and not hasattr(self, "predictor_"):
             raise RuntimeError("A Route with gain= is not fitted yet. Call fit(frame, qrels).")
-        queries = Queries(self._retrieve(inp))
-        asked = queries if self.retriever is None else Queries(inp)
+        threshold = self.threshold_
         values = self._predictions(getattr(self, "predictor_", None) or self.predictor, queries)
-        queries = Queries(with_column(queries.frame, self.column, queries.broadcast(values)))
-        chosen = np.where(values < self.threshold_, "hard", "easy")
-        outputs = dispatch(queries, chosen, {"easy": self.easy, "hard": self.hard})
-        outputs += dispatch(asked, np.where(asked.keys.isin(queries.keys), "", "fallback"), {"fallback": self.fallback})
-        return merged(outputs, asked, pd.Series(values, queries.keys, name=self.column))
+        queries = Queries(with_column(queries.frame, self.column, queries.broadcast(values)), self.query)
+        hard = (values < threshold).astype(int)
+        outputs = dispatch(queries, np.c_[hard, 1 - hard], self._branches())
+        if len(empty := asked.subset(~asked.keys.isin(queries.keys))):
+            outputs += dispatch(empty, np.zeros((len(empty), 1), int), {"fallback": self.fallback})
+        predicted = pd.DataFrame(dict.fromkeys(("easy", "hard", "fallback"), values), queries.keys)
+        return merged(outputs, asked, self.column, predicted)
 
     def _state(self) -> dict[str, Any]:
         # The fitted copy stands in for the predictor that it was made from.

@@ -27,7 +27,7 @@ def weightings(groups: np.ndarray, resamples: int, seed: int) -> Iterator[np.nda
 def interval(values: np.ndarray, confidence: float, groups: int) -> np.ndarray:
     """The percentile interval of ``values[1:]``, widened as Student's t widens a normal one for few groups."""
     tail = ndtr(-np.sqrt(groups / (groups - 1)) * student.ppf((1 + confidence) / 2, groups - 1))
-    return np.quantile(values[1:], [tail, 1 - tail])
+    return np.quantile(values[1:], [tail, 1 - tail], axis=0)
 
 
 def p_value(difference: np.ndarray, groups: int) -> float:

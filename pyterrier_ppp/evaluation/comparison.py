@@ -1,19 +1,21 @@
 """One table that compares predictors."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import pyterrier as pt
 from ir_measures import Measure
 
+from ..core.jobs import own_job
 from ..core.progress import progress
 from ..core.targets import DEFAULT_MEASURE, Truth
 from .bootstrap import weightings
 from .evaluated import Evaluated
 from .predictions import Collector, Source
 from .scoring import CONSTANT, Scorer, with_threshold
+from .systems import own, results_of
 from .validation import Grid
 
 
@@ -27,13 +29,26 @@ def _named(predictors: Mapping[str, Source] | Sequence[Source]) -> dict[str, Sou
     return named
 
 
+def _measures(measure: Measure | str | Sequence[Measure | str]) -> dict[str, Measure | str]:
+    listed = [measure] if isinstance(measure, Measure | str) else list(measure)
+    if not listed or len(named := {str(one): one for one in listed}) < len(listed):
+        raise ValueError("measure= takes one or more different measures.")
+    return named
+
+
+def stacked(tables: dict[tuple[str, str], pd.DataFrame], keys: list[str]) -> pd.DataFrame:
+    """The tables for each run and measure as one, with those of the columns "run" and "measure" that ``keys`` names."""
+    return pd.concat(tables, names=["run", "measure", None]).reset_index(keys).reset_index(drop=True)
+
+
+@own_job()
 def compare(
     predictors: Mapping[str, Source] | Sequence[Source],
-    results: pd.DataFrame | pt.Transformer,
-    truth: Truth,
+    results: pd.DataFrame | pt.Transformer | Mapping[str, Any],
+    truth: Truth | Mapping[str, Truth],
     *,
-    topics: pd.DataFrame | None = None,
-    measure: Measure | str = DEFAULT_MEASURE,
+    topics: pd.DataFrame | Mapping[str, pd.DataFrame] | None = None,
+    measure: Measure | str | Sequence[Measure | str] = DEFAULT_MEASURE,
     baseline: str | None = None,
     folds: int | None = None,
     repeats: int = 1,
@@ -52,10 +67,12 @@ def compare(
     Args:
         predictors: A list, or a dict by name. Each is a predictor, a pipeline that holds one, the name of a column of
             ``results``, or a Series by qid.
-        results: A frame, or a retriever, which is run once on ``topics``.
-        truth: Qrels, or one label a query.
-        topics: The queries that were run. Those that are judged and retrieved nothing rank lowest.
-        measure: What to compute from qrels.
+        results: A frame, or a retriever, which is run once on ``topics``. Or a dict of several, by name.
+        truth: Qrels, gold answers, or one label a query. Or a dict with those of each run.
+        topics: The queries that were run. Those that are judged and retrieved nothing rank lowest. Or a dict
+            with those of each run.
+        measure: What to compute from qrels or gold answers, or a list of several. A predictor goes on predicting its
+            own ``measure``, unless ``folds`` refits it.
         baseline: The name of the predictor to test the others against.
         folds: Cross-validate, refitting copies of the learned predictors. The field's protocol is 2, with 30 repeats.
         repeats: How often to cross-validate, each time with other folds.
@@ -71,6 +88,8 @@ def compare(
 
     Returns:
         One row for each predictor and one for the constant predictor. The manual's page on evaluation has the columns.
+        With a dict of runs or a list of measures, the columns ``run`` and ``measure`` tell their rows apart, and each
+        pair of them has its own tests. ``to_latex`` lays the table out for a paper.
 
     Example:
         >>> frame = pd.DataFrame({"qid": range(4), "guess": [0.1, 0.4, 0.3, 0.9], "label": [0.0, 0.2, 0.5, 1.0]})
@@ -86,19 +105,27 @@ def compare(
         raise ValueError(
             "grids= and repeats= need folds=, so that nothing is tuned on the queries that it is tested on."
         )
-    if not isinstance(results, pd.DataFrame):
-        if topics is None:
-            raise ValueError("A retriever needs topics= to run on.")
-        results = results(topics)
-    evaluated = Evaluated.of(results, truth, topics, measure)
-    resampling = list(weightings(evaluated.groups, resamples, seed))
-    scorer = Scorer(evaluated.true, evaluated.is_binary(binary), len(np.unique(evaluated.groups)), resampling)
-    collector = Collector(evaluated, evaluated.parts(folds, repeats, strata, seed), measure, folds, repeats, seed)
-    predictions = {
-        name: with_threshold(collector.predictions(name, source, (grids or {}).get(name)), threshold)
-        for name, source in progress(named.items(), "predicting", len(named), verbose)
-    } | {CONSTANT: collector.constant()}
-    scored = progress(predictions.items(), "resampling", len(predictions), verbose)
-    table = scorer.table({name: scorer.resampled(rows) for name, rows in scored}, confidence, baseline, correction)
-    table["ms/query"] = [rows["seconds"].iloc[0] * 1000 for rows in predictions.values()]
-    return table.assign(**evaluated.counts()).rename_axis("name").reset_index()
+    runs, measures = results if isinstance(results, Mapping) else {"": results}, _measures(measure)
+    if len(runs) > 1 and any(isinstance(source, pd.Series) for source in named.values()):
+        raise ValueError("A Series holds the predictions for one run. Put each run's in a column, and name that.")
+
+    def one_table(evaluated: Evaluated, target: Measure | str) -> pd.DataFrame:
+        resampling = list(weightings(evaluated.groups, resamples, seed))
+        scorer = Scorer(evaluated.true, evaluated.is_binary(binary), len(np.unique(evaluated.groups)), resampling)
+        collector = Collector(evaluated, evaluated.parts(folds, repeats, strata, seed), target, folds, repeats, seed)
+        predictions = {
+            name: with_threshold(collector.predictions(name, source, (grids or {}).get(name)), threshold)
+            for name, source in progress(named.items(), "predicting", len(named), verbose)
+        } | {CONSTANT: collector.constant()}
+        scored = progress(predictions.items(), "resampling", len(predictions), verbose)
+        table = scorer.table({name: scorer.resampled(rows) for name, rows in scored}, confidence, baseline, correction)
+        table["ms/query"] = [rows["seconds"].iloc[0] * 1000 for rows in predictions.values()]
+        return table.assign(**evaluated.counts()).rename_axis("name").reset_index()
+
+    tables = {}
+    for run, system in runs.items():
+        asked = own(topics, run, "topics")
+        frame = results_of(system, asked)
+        for name, target in measures.items():
+            tables[run, name] = one_table(Evaluated.of(frame, own(truth, run, "truth"), asked, target), target)
+    return stacked(tables, ["run"] * (runs is results) + ["measure"] * (not isinstance(measure, Measure | str)))

@@ -27,7 +27,7 @@ def _without_results(queries: Queries, truth: pd.DataFrame, asked: pd.Index | No
         warnings.warn(
             f"{len(absent):,} of the {len(judged):,} judged queries are not in the results, so they are taken as not "
             "run, and left out. Pass topics= to say which were run.",
-            stacklevel=4,
+            stacklevel=5,
         )
         return absent[:0]
     return absent

@@ -11,6 +11,7 @@ from .statistics import bin_of, unweighted
 
 #: Points are this opaque, over the square root of their number, and within these bounds.
 _INK, _OPACITY = 12, (0.08, 0.8)
+_BAND_OPACITY = 0.15
 
 
 def _axes(ax: Any, x: str, y: str) -> Any:
@@ -74,7 +75,7 @@ def plot_reliability(predicted: pd.Series, true: pd.Series, ax: Any = None, labe
 
 
 def plot_tradeoff(curve: pd.DataFrame, ax: Any = None, label: str | None = None) -> Any:
-    """Draw quality against cost, beside random routing and an oracle.
+    """Draw quality against cost, with its band, beside random routing and an oracle.
 
     Args:
         curve: What ``ppp.tradeoff`` returned.
@@ -84,8 +85,11 @@ def plot_tradeoff(curve: pd.DataFrame, ax: Any = None, label: str | None = None)
     Returns:
         The axes.
     """
-    ax = _axes(ax, "Extra cost a query", "Mean quality")
-    ax.plot(curve["cost"], curve["predictor"], label=label or "predictor")
+    ax = _axes(ax, "Cost a query" if curve["free_cost"].iloc[0] else "Extra cost a query", "Mean quality")
+    [line] = ax.plot(curve["cost"], curve["predictor"], label=label or "predictor")
+    if "predictor low" in curve:
+        bounds = curve["predictor low"], curve["predictor high"]
+        ax.fill_between(curve["cost"], *bounds, color=line.get_color(), alpha=_BAND_OPACITY, linewidth=0)
     ax.plot(curve["free_cost"], curve["oracle"], color="grey", linestyle="--", label="oracle")
     ax.plot(curve["free_cost"], curve["random"], color="grey", linestyle=":", label="random")
     for name, marker, end in (("never", "o", curve.iloc[0]), ("always", "s", curve.iloc[-1])):

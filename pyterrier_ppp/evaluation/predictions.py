@@ -4,7 +4,6 @@ The table has a row for each query of each part, with the columns part, position
 A query that retrieved nothing has no prediction there.
 """
 
-import time
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,6 +12,7 @@ import pandas as pd
 import pyterrier as pt
 from ir_measures import Measure
 
+from ..core.jobs import cold_clock
 from ..core.predictor import Predictor
 from ..core.queries import Queries
 from .evaluated import Evaluated
@@ -31,7 +31,7 @@ def _predictor_in(source: Any) -> Any:
     return source.predictor if isinstance(source, pt.Artifact) and hasattr(source, "predictor") else source
 
 
-def _predict(name: str, source: Source, queries: Queries) -> np.ndarray:
+def predictions_of(name: str, source: Source, queries: Queries) -> np.ndarray:
     if isinstance(source, str):
         found = queries.predictions(source)
     elif isinstance(source, pd.Series) or hasattr(source, "predict"):
@@ -86,9 +86,9 @@ class Collector:
             and any(isinstance(s, pt.Estimator) for s in source)
         ):
             raise ValueError(f"{name!r} is a pipeline, which folds= cannot refit. Run its first stages on the frame.")
-        start, count = time.perf_counter(), len(self.evaluated.data)
-        values = _predict(name, source, self.evaluated.data.queries)
-        seconds = (time.perf_counter() - start) / count * isinstance(source, pt.Transformer)
+        start, count = cold_clock(), len(self.evaluated.data)
+        values = predictions_of(name, source, self.evaluated.data.queries)
+        seconds = (cold_clock() - start) / count * isinstance(source, pt.Transformer)
         threshold = getattr(_predictor_in(source), "threshold_", 0.5 if is_probability(values) else np.nan)
         return self._table([values[part[part < count]] for part in self.parts], threshold, seconds)
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..core.arguments import in_full
 from ..core.extras import require
+from ..core.jobs import own_job
 from ..core.predictor import Learned
 from ..core.targets import Truth
 from .validation import Grid
@@ -26,6 +27,7 @@ PAPER_GRID: Grid = {
 }
 
 
+@own_job()
 def tune(
     predictor: L,
     frame: pd.DataFrame,

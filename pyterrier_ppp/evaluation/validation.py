@@ -1,7 +1,6 @@
 """Cross-validation that refits, keeps groups together and tunes inside each fold."""
 
 import itertools
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 from ir_measures import Measure
 
+from ..core.jobs import cold_clock, own_job
 from ..core.predictor import Learned, Predictor
 from ..core.splits import assign_folds
 from ..core.targets import DEFAULT_MEASURE, Labelled, Truth
@@ -41,19 +41,19 @@ def held_out_predictions(
 ) -> pd.DataFrame:
     learns, parts = isinstance(predictor, Learned), []
     if not learns:  # nothing depends on the fold, so each setting predicts once
-        start = time.perf_counter()
+        start = cold_clock()
         settings = variants(predictor, grid) if grid else [predictor]
         table = [setting._values(setting._queries(data.queries.frame)) for setting in settings]
-        seconds = (time.perf_counter() - start) / len(table) / len(data)
+        seconds = (cold_clock() - start) / len(table) / len(data)
     for number, (k, index) in enumerate(fold_indices(data.groups, folds, repeats, seed)):
         held, repeat = np.isin(np.arange(len(data)), index), number // folds
         if learns:
             train = data.queries.subset(~held).frame
             candidates = (variant.fit(train, data.truth) for variant in variants(predictor, grid, measure=measure))
             best = min(candidates, key=lambda fitted: fitted.validation_loss_)
-            start = time.perf_counter()
+            start = cold_clock()
             predicted = best._values(data.queries.subset(held))
-            seconds, threshold = (time.perf_counter() - start) / held.sum(), getattr(best, "threshold_", 0.5)
+            seconds, threshold = (cold_clock() - start) / held.sum(), getattr(best, "threshold_", 0.5)
         else:
             values = max(table, key=lambda values: unweighted(values[~held], data.labels[~held]).kendall()[0])
             predicted, threshold = values[held], values[~held].mean()
@@ -68,6 +68,7 @@ def held_out_predictions(
     return pd.concat(parts, ignore_index=True)
 
 
+@own_job()
 def cross_validate(
     predictor: Predictor,
     frame: pd.DataFrame,

@@ -17,6 +17,10 @@ _LATEX = str.maketrans(
 )
 
 
+def latex_text(text: str) -> str:
+    return text.translate(_LATEX)
+
+
 def _not_a_formula(text: str) -> str:
     """A spreadsheet would run a cell that begins so. A negative whole number, as some ids are, is harmless."""
     risky = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
@@ -35,16 +39,24 @@ def render(table: pd.DataFrame, form: str) -> str:
     if form in ("json", "jsonl"):
         return table.to_json(orient="records", lines=form == "jsonl", double_precision=15).rstrip("\n") + "\n"
     if form == "latex":
-        escaped = _each_text(table, lambda text: text.translate(_LATEX))
+        escaped = _each_text(table, latex_text)
         return escaped.to_latex(index=False, escape=False, float_format="%.3f", na_rep="--")
     printable = _each_text(table, lambda text: "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))
     return printable.to_string(index=False, float_format="{:.3f}".format, na_rep="-") + "\n"
 
 
-def write(table: pd.DataFrame, path: str | None, form: str | None) -> None:
-    """To standard output, or to a file, whole or not at all. The file's suffix gives the default format."""
+def format_of(path: str | None, form: str | None) -> str:
+    """The format that was named, or else the one that the file's suffix stands for."""
     suffix = Path((path or "").lower().removesuffix(".gz")).suffix[1:]
-    text = render(table, form or (suffix if suffix in FORMATS else "latex" if suffix == "tex" else "table"))
+    return form or (suffix if suffix in FORMATS else "latex" if suffix == "tex" else "table")
+
+
+def write(table: pd.DataFrame, path: str | None, form: str | None) -> None:
+    write_text(render(table, format_of(path, form)), path)
+
+
+def write_text(text: str, path: str | None) -> None:
+    """To standard output, or to a file, whole or not at all."""
     if path is None:
         sys.stdout.write(text)
         return

@@ -1,4 +1,4 @@
-"""Predictors that describe each query by features, which a linear model can learn any outcome from."""
+"""Predictors that are a calibrated logistic regression on their features."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -14,13 +14,6 @@ from .features import Features
 from .linear import Logistic
 
 
-class Describes:
-    """A predictor whose features ``Select`` can learn from. They must owe nothing to its training labels."""
-
-    def _features(self, queries: Queries) -> Features:
-        raise NotImplementedError
-
-
 def fit_calibrated(
     features: Features, labels: np.ndarray, groups: np.ndarray, seed: int
 ) -> tuple[Logistic, np.ndarray]:
@@ -32,7 +25,7 @@ def fit_calibrated(
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Regression(Learned, Describes):
+class Regression(Learned):
     """A calibrated logistic regression on a predictor's features.
 
     Attributes:
@@ -42,6 +35,9 @@ class Regression(Learned, Describes):
 
     if TYPE_CHECKING:  # declared for the type checker only, or it would become an argument
         model_: Logistic = dataclasses.field(init=False)
+
+    def _features(self, queries: Queries) -> Features:
+        raise NotImplementedError
 
     def _fit_features(self, features: Features, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """Set the model. Returns a prediction for each query from one that had not learned from it."""

@@ -107,7 +107,9 @@ class Engine:
         end = next((i for i, token in enumerate(ids) if token in self.ends), None)
         # The marks around reasoning may be control tokens, so those are dropped only after the reasoning is.
         output = "<think>" * self.chat.reasons + str(self.tokenizer.decode(ids[:end]))
-        tokens = [(str(self.tokenizer.decode([token])), value) for token, value in zip(ids[:end], logprobs, strict=False)]
+        tokens = [
+            (str(self.tokenizer.decode([token])), value) for token, value in zip(ids[:end], logprobs, strict=False)
+        ]
         reply = Reply.of(output, "cut off" if end is None else "whole", tokens)
         control = (token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special)
         text = functools.reduce(lambda text, mark: text.replace(mark, ""), control, reply.text).strip()

@@ -139,8 +139,18 @@ class Backbone(nn.Module, Saveable):
             "traits": asdict(self.traits),
         }
 
+    def _reference(self) -> dict[str, Any] | None:
+        # New layers start at random, and another release of transformers could draw them differently.
+        return {"traits": asdict(self.traits)} if self.traits.revision and self.traits.trained else None
+
     @classmethod
     def _restore(cls, state: dict[str, Any]) -> Self:
+        if "weights" not in state:
+            from .loading import at_commit
+
+            traits = Traits(**state["traits"])
+            fetched = at_commit(str(traits.name), traits.task, str(traits.revision))
+            return cls(fetched.model, fetched.tokenizer, traits) if fetched.traits != traits else fetched  # type: ignore[return-value]
         config, traits = (
             transformers.AutoConfig.for_model(**_plain_settings(state["config"])),
             Traits(**state["traits"]),

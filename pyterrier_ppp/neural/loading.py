@@ -76,8 +76,7 @@ def _refuse_if_misread(backbone: Backbone, tokenizer: Any) -> None:
 
 
 @functools.lru_cache(maxsize=4)
-def _load(name: str, task: Task, _modified: int) -> Backbone:
-    revision = None if Path(name).is_dir() else hub.commit_of(name, hub.PINNED.get(name))
+def _load(name: str, task: Task, revision: str | None, _modified: int) -> Backbone:
     source: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
     config = transformers.AutoConfig.from_pretrained(name, **source)
     if task == "classifier" and not any("SequenceClassification" in a for a in config.architectures or []):
@@ -109,6 +108,22 @@ def _load(name: str, task: Task, _modified: int) -> Backbone:
 
 def pretrained(name: hub.ModelName, task: Task) -> Backbone:
     """A model from the Hugging Face Hub or from a folder. The last few are kept, unless their folder has changed."""
-    modified = max((file.stat().st_mtime_ns for file in Path(name).glob("*")), default=0)
+    is_folder = os.path.isdir(name)
+    modified = max((file.stat().st_mtime_ns for file in Path(name).glob("*")), default=0) if is_folder else 0
     with _lock:
-        return _load(os.fspath(name), task, modified)
+        name = os.fspath(name)
+        return _load(name, task, None if is_folder else hub.commit_of(name, hub.PINNED.get(name)), modified)
+
+
+def at_commit(name: str, task: Task, commit: str) -> Backbone:
+    """The model that a saved predictor names, from the Hub or its cache."""
+    if Path(name).exists():  # transformers would read the folder, whatever the commit
+        raise ValueError(f"It needs the Hub's {name!r}, which a local folder of that name hides. Move the folder.")
+    try:
+        with _lock:
+            return _load(name, task, commit, 0)
+    except OSError as error:
+        raise ValueError(
+            f"It was saved without its pretrained model, and {name!r} at commit {commit} could not be fetched. "
+            "Load it where the Hub can be reached, and save it again with pretrained=True."
+        ) from error

@@ -102,6 +102,11 @@ class ReadsQueries(UsesEncoders, Learned):
     if TYPE_CHECKING:  # declared for the type checker only, or they would become arguments
         preamble_: Preamble | None = dataclasses.field(init=False)
 
+    @property
+    def _describes(self) -> bool:
+        """Whether it has ``_features`` that owe nothing to its training labels, for ``Select`` to learn from."""
+        return False
+
     def _reader(self) -> Any:
         """The backbone that reads the queries, or None if another library's model does."""
         raise NotImplementedError

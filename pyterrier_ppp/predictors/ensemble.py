@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..core.arguments import at_least
-from ..core.jobs import job
+from ..core.jobs import own_job
 from ..core.predictor import Learned, Predictor
 from ..core.queries import Queries
 from ..core.targets import Labelled
@@ -57,7 +57,7 @@ class Ensemble(Learned):
         remedies = [member._remedy(missing) for member in self.predictors if not isinstance(member, str)]
         return max([*remedies, super()._remedy(missing)], key=len)
 
-    @job()
+    @own_job()
     def learn(self, train: Labelled, valid: Labelled) -> np.ndarray:
         columns = []
         self.members_: list[Predictor | None] = []  # None stands for a member that learns nothing
@@ -73,7 +73,7 @@ class Ensemble(Learned):
         self.model_, _ = features.fit(train.labels, train.groups, self.seed)
         return self.compute(valid.queries)
 
-    @job()
+    @own_job()
     def compute(self, queries: Queries) -> np.ndarray:
         members = (fitted or member for fitted, member in zip(self.members_, self.predictors, strict=True))
         return self.model_(np.stack([_values_of(member, queries) for member in members], 1))

@@ -12,6 +12,7 @@ import pyterrier as pt
 from ..core.documents import text_columns, texts_of
 from ..core.excerpts import Room, count_words, question_in
 from ..core.frames import Grouped, id_strings
+from ..core.jobs import once_each, present_call
 from ..core.queries import Queries
 from ..core.ranking import positions
 from ..llm.asking import ask
@@ -73,7 +74,17 @@ class OutsideJudge:
         return self.model is other.model
 
     def scores(self, top: pd.DataFrame) -> np.ndarray:
-        """The model's own score for each row."""
+        """The model's own score for each row. Within one call of ours, it is asked once for each."""
+        read = [name for name in ("qid", "query", "docno", "text", "score", "features") if name in top]
+        rows = list(zip(*(top[name].tolist() for name in read), strict=True))
+        places = {id(row): place for place, row in enumerate(rows)}
+
+        def compute(new: list[tuple[Any, ...]]) -> list[float]:
+            return self._scores(top.iloc[[places[id(row)] for row in new]]).tolist()
+
+        return np.array(once_each(present_call(), self, rows, compute))
+
+    def _scores(self, top: pd.DataFrame) -> np.ndarray:
         if not isinstance(self.model, pt.Transformer):
             return _llm_scores(self.model, top)
         reranked = self.model.transform(top)[["qid", "docno", "score"]].rename(columns={"score": "judgment"})

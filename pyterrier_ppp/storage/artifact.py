@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 import pyterrier as pt
 
+from ..core.conversations import Prompt
 from .loading import load
 from .manifest import KIND, MANIFEST, read_manifest
 
@@ -58,6 +59,19 @@ class PredictorArtifact(pt.Artifact, pt.Transformer):
             The predictions, indexed by qid.
         """
         return self.predictor.predict(frame)
+
+    def predict_one(self, question: Prompt, passages: Sequence[str] = (), scores: Sequence[float] | None = None) -> float:
+        """Call the predictor's ``predict_one``.
+
+        Args:
+            question: The query or prompt, or chat messages.
+            passages: The texts that were retrieved for it, best first.
+            scores: Their retrieval scores, if there are any.
+
+        Returns:
+            The prediction.
+        """
+        return self.predictor.predict_one(question, passages, scores)
 
     def __repr__(self) -> str:
         return f"PredictorArtifact({str(self._folder)!r})"

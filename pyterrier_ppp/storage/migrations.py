@@ -98,7 +98,11 @@ def _from_2(node: Node, arrays: Arrays) -> None:
         state["template"] = None
 
 
-STEPS: list[Callable[[Node, Arrays], None]] = [_from_1, _from_2]
+def _from_3(node: Node, arrays: Arrays) -> None:
+    """Version 4 only added classes and arguments, and the new arguments' defaults do what version 3 did."""
+
+
+STEPS: list[Callable[[Node, Arrays], None]] = [_from_1, _from_2, _from_3]
 
 
 def _apply(step: Callable[[Node, Arrays], None], node: Any, arrays: Arrays) -> None:

@@ -20,6 +20,7 @@ INTERNAL = {
     "MeanHead": "neural.heads",
     "NQAHead": "predictors.baselines.learned",
     "Network": "neural.network",
+    "OutcomeModel": "decisions.outcomes",
     "PretrainedHead": "predictors.nnqpp.pretrained",
     "Preamble": "core.preambles",
     "ProbedJudgment": "neural.readouts",

@@ -82,9 +82,9 @@ def _clear_replaced_files(folder: Path) -> None:
                 file.unlink()
 
 
-def _write(subject: Saveable, folder: Path, tag: str) -> list[str]:
+def _write(subject: Saveable, folder: Path, tag: str, pretrained: bool) -> list[str]:
     """Returns the names of the files, with the manifest last."""
-    writer = Writer()
+    writer = Writer(pretrained)
     state, arrays = folder / f"state-{tag}.json", folder / f"arrays-{tag}.safetensors"
     state.write_text(json.dumps(writer.encode(subject)))
     safetensors.numpy.save_file(writer.arrays, arrays)
@@ -105,7 +105,7 @@ def _write(subject: Saveable, folder: Path, tag: str) -> list[str]:
     return [state.name, arrays.name, MANIFEST]
 
 
-def save(subject: Saveable, path: str | os.PathLike[str]) -> None:
+def save(subject: Saveable, path: str | os.PathLike[str], pretrained: bool = True) -> None:
     """New files get new names, and one rename of the manifest switches to them."""
     folder = Path(path).expanduser().resolve()
     occupant(folder)
@@ -113,7 +113,7 @@ def save(subject: Saveable, path: str | os.PathLike[str]) -> None:
         _clear_abandoned_drafts(folder)  # first, as they may be what has filled the disk
         with _draft(folder) as (draft, tag):
             (written := draft / "files").mkdir()
-            names = _write(subject, written, tag)
+            names = _write(subject, written, tag, pretrained)
             with contextlib.suppress(OSError):  # another save may make the folder first
                 if not folder.exists():
                     written.rename(folder)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from ir_measures import Measure, parse_measure
 
+from ..core.gold import is_named
 from ..core.saveable import Saveable
 from .names import class_named, name_of
 
@@ -14,7 +15,9 @@ _PLAIN = (str, int, float, bool, type(None))
 
 
 class Writer:
-    def __init__(self) -> None:
+    def __init__(self, pretrained: bool = True) -> None:
+        #: Whether to write an object that could be fetched again.
+        self.pretrained = pretrained
         self.arrays: dict[str, np.ndarray] = {}
         #: What of the user's data has been written.
         self.contents: list[str] = []
@@ -38,6 +41,8 @@ class Writer:
             return [item if type(item) is str else self.encode(item) for item in value]
         if isinstance(value, dict):
             return {"dict": {key: self.encode(item) for key, item in value.items()}}
+        if isinstance(value, Measure) and is_named(value):
+            return str(value)  # as a name, it needs pyterrier_rag only for another fit
         if isinstance(value, Measure):
             try:
                 parse_measure(str(value))
@@ -48,12 +53,20 @@ class Writer:
             return {"array": self._array(value)}
         if isinstance(value, Saveable):
             self.contents += filter(None, [value._contents()])
-            return {"class": name_of(type(value)), "state": {k: self.encode(v) for k, v in value._state().items()}}
+            state = (None if self.pretrained else value._reference()) or value._state()
+            return {"class": name_of(type(value)), "state": {k: self.encode(v) for k, v in state.items()}}
         return {"external": type(value).__name__}
 
 
 def _has_external(node: Any) -> bool:
-    return any(isinstance(item, dict) and "external" in item for item in (node if isinstance(node, list) else [node]))
+    items = (
+        node
+        if isinstance(node, list)
+        else node["dict"].values()
+        if isinstance(node, dict) and "dict" in node
+        else [node]
+    )
+    return any(isinstance(item, dict) and "external" in item for item in items)
 
 
 @dataclasses.dataclass

@@ -80,6 +80,10 @@ class AnswerQuality(ReadsQueries, Regression, Judges):
     def _frozen(self) -> list[tuple[ModelName, Task]]:
         return [*super()._frozen(), *([(self.question_model, "text")] if self.fitted else [])]  # type: ignore[list-item]
 
+    @property
+    def _describes(self) -> bool:
+        return True
+
     def _reader(self) -> Any:
         return self._own_judge()
 

@@ -1,6 +1,7 @@
 """Our default: a small head on a judge's reading of the top documents, the scores and the neighbours."""
 
 import math
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +25,8 @@ from .method import Fit, Method
 from .rules import PRETRAINED
 from .store import Neighbours
 
-#: With ``epochs=None``, fine-tuning is tried from this many training queries on.
+#: With ``epochs=None``, a GPU tries fine-tuning from this many training queries on. On a CPU it would take four fifths
+#: of the time, for a gain of 0.01 in Kendall at most.
 MIN_TO_FINE_TUNE = 2000
 #: The head is fitted on at most this many queries, as each takes about 50 kB meanwhile.
 _HEAD_QUERIES = 25_000
@@ -55,16 +57,28 @@ class DefaultMethod(Method):
 
     def examples(self, queries: Queries, found: Neighbours | None) -> Examples:
         qpp, side = self.qpp, []
-        if qpp.uses_scores_:
-            if "score" not in queries.frame:
-                raise ValueError(
-                    "This NNQPP was fitted with a 'score' column. Keep that column, or fit with scores=False."
-                )
+        if qpp.uses_scores_ and "score" not in queries.frame:
+            side.append(self._typical_scores(len(queries)))
+        elif qpp.uses_scores_:
             # The pretrained head sees the rest of the list, in a way that a cut-off hardly changes.
             side.append(features.score_features(queries, TOP if qpp.rule == PRETRAINED else SCORE_DEPTH))
         if found is not None:
             side.append(features.neighbour_features(found, qpp.mean_label_))
         return judge_examples(qpp, queries).with_side(*side)
+
+    def _typical_scores(self, queries: int) -> np.ndarray:
+        """The training queries' mean score features, for queries that come without scores."""
+        qpp = self.qpp
+        if not qpp.fitted:
+            raise ValueError("The training queries have a 'score' column, so the validation queries need one too.")
+        warnings.warn(
+            "This NNQPP was fitted with retrieval scores and got none, so it takes them to be typical. It predicts "
+            "better if it gets them, or if it is fitted with scores=False.",
+            stacklevel=1,
+        )
+        head, width = qpp.network_.head, sum(block.width for block in features.SCORE_BLOCKS)
+        end = head.plain - features.NEIGHBOUR_BLOCK.width * bool(qpp.neighbours)
+        return np.tile(head.mean[end - width : end].numpy(), (queries, 1))
 
     def fit(self, train: Labelled, found: Neighbours | None, valid: Labelled, valid_found: Neighbours | None) -> Fit:
         """Fit the head on the frozen judge, and keep a fine-tuned judge in its place if that is clearly better."""
@@ -83,7 +97,7 @@ class DefaultMethod(Method):
             head.start = qpp._pretrained_head(for_fit=True)
         frozen = Network(encoder, head)
         sample = _Sample(self._head_inputs(frozen, examples[chosen]), train.labels[chosen], train.groups[chosen])
-        epochs = int(len(train) >= MIN_TO_FINE_TUNE) if qpp.epochs is None else qpp.epochs
+        epochs = int(runtime.on_gpu and len(train) >= MIN_TO_FINE_TUNE) if qpp.epochs is None else qpp.epochs
         epochs *= encoder is not None
         learns_from_all, losses = valid.spare and len(chosen) == len(train), []
         if epochs or not learns_from_all:

@@ -6,6 +6,7 @@ A value that cannot be known, such as the spread of scores that the frame does n
 import numpy as np
 
 from ...core.excerpts import content_terms
+from ...core.jobs import once_each
 from ...core.queries import Queries
 from ...core.ranking import SCORE_DEPTH
 
@@ -90,12 +91,13 @@ def evidence(
 ) -> np.ndarray:
     """One row a query, with the columns ``NAMES``. ``questions`` and ``passages`` are the texts as they are read."""
     unknown = np.full((len(queries), len(TOP_SCORES) + len(ALL_SCORES)), np.nan)
+    texts = list(zip(questions, passages, strict=True))
     listed = queries.first("qretrieved") if "qretrieved" in queries.frame else queries.sizes
     return np.column_stack(
         [
             np.minimum(listed.astype(float), TOP),
             judged,
             score_evidence(queries) if scores and "score" in queries.frame else unknown,
-            list(map(word_evidence, questions, passages)),
+            once_each(word_evidence, None, texts, lambda new: [word_evidence(*own) for own in new]),
         ]
     )

@@ -14,18 +14,19 @@ from ...core.frames import Table
 from ...core.queries import Queries
 from ...core.targets import DEFAULT_MEASURE, Labelled, Truth, as_measure
 from ...learning.calibration import NO_CHANGE
+from ...learning.features import Features
 from ...neural import hub
 from ...neural.backbone import Task
 from ...neural.encoder import Encoder
 from ...neural.hub import ModelName
 from ...neural.inference import unit_vectors
-from ...neural.network import Examples, Network, Reading
+from ...neural.network import Examples, Head, Network, Reading
 from ...neural.predictor import Neural
 from ...neural.readouts import Judgment, SentenceVector
 from ..judging import common_scale
 from ..pairs import ReadsPairs, trained_judge
 from ..rerankers import is_outside_judge
-from . import paper, pretrained, rules
+from . import description, paper, pretrained, rules
 from .default import DefaultMethod
 from .judging import judge_examples
 from .method import Method
@@ -57,7 +58,7 @@ class NNQPP(Neural, ReadsPairs):
             head, which follows ``measure``. "gain" is their discounted mean, and "first" the expected reciprocal rank.
         layout: "separate" is our default. "joint" writes the nearest query and its label into the cross-encoder's
             input, as the paper does.
-        epochs: Passes of fine-tuning. None makes one pass from 2,000 training queries on.
+        epochs: Passes of fine-tuning. None makes one pass on a GPU from 2,000 training queries on, and else none.
         batch_size: The queries in one step of fine-tuning. None is 16 on a CPU. On a GPU it grows with the number of
             training queries up to 256, and the learning rate grows with its square root.
 
@@ -148,6 +149,16 @@ class NNQPP(Neural, ReadsPairs):
             numbers, mapping, self._documents_read, common_scale(backbone) if backbone else NO_CHANGE
         )
 
+    def _unfitted_head(self) -> Head:
+        """It is kept for as long as all that it was made from stays the same."""
+        source = (self._numbers(), self._reader(), self.measure, self._documents_read, self.rule)
+        known = vars(self).get("_known_head")
+        if known is None or known[0] != source:
+            learned = self.rule == rules.PRETRAINED
+            head = self._pretrained_head() if learned else rules.RuleHead(self._documents_read, self.rule)
+            known = vars(self)["_known_head"] = source, head
+        return known[1]
+
     def _state(self) -> dict[str, Any]:
         uses_head = self.rule == rules.PRETRAINED and self._method.judges_documents and not self.fitted
         return super()._state() | ({"pretrained_": self._numbers()} if uses_head else {})
@@ -217,13 +228,20 @@ class NNQPP(Neural, ReadsPairs):
             found = self._look_up(queries)
             return self.network_, self._method.examples(queries, found), found
         encoder = self._reader() and trained_judge(self._encoder(self.model, Judgment()))
-        learned = self.rule == rules.PRETRAINED
-        head = self._pretrained_head() if learned else rules.RuleHead(self._documents_read, self.rule)
-        return Network(encoder, head), judge_examples(self, queries), None
+        return Network(encoder, self._unfitted_head()), judge_examples(self, queries), None
 
     def compute(self, queries: Queries) -> np.ndarray:
         network, examples, _ = self._read(queries)
         return network.predict(examples, self._runtime())
+
+    @property
+    def _describes(self) -> bool:
+        return self.rule == rules.PRETRAINED and self._method.judges_documents
+
+    def _features(self, queries: Queries) -> Features:
+        encoder = self._reader() and trained_judge(self._encoder(self.model, Judgment()))
+        head, examples = self._pretrained_head(for_fit=True), judge_examples(self, self._as_read(queries))
+        return description.features(Network(encoder, head), examples, self._runtime())
 
     def _without_model(self, values: np.ndarray) -> np.ndarray | float:
         # The pretrained head has left the judge out by itself, and predicts from the scores and the words.

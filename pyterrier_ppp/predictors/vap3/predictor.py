@@ -11,7 +11,6 @@ from ...core.queries import Queries
 from ...core.targets import Labelled
 from ...learning.calibration import apply_platt, best_threshold, fit_platt
 from ...learning.features import Features
-from ...learning.regression import Describes
 from ...llm.answers import as_answer
 from ...llm.local import HuggingFaceLLM
 from ...neural import hub
@@ -27,7 +26,7 @@ from .probe import llm_features, prompt_features
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class VAP3(Neural, Describes):
+class VAP3(Neural):
     """Predicts the probability that an LLM answers a prompt correctly, from the prompt and its ``qvariations``.
 
     It has two parts, whose log odds are added: a linear probe on a frozen encoder, and the paper's network on pairs of
@@ -103,6 +102,10 @@ class VAP3(Neural, Describes):
 
     def _head(self, width: int) -> Head:
         return MeanHead(width, self.dropout, offset=self.probe)
+
+    @property
+    def _describes(self) -> bool:
+        return self.probe
 
     def _features(self, queries: Queries) -> Features:
         """What the probe reads."""
