@@ -64,7 +64,9 @@ def _squad_articles(root):
 
 def squad_answers(root):
     questions = (q for article in _squad_articles(root) for p in article["paragraphs"] for q in p["qas"])
-    return pd.DataFrame([(q["id"], [a["text"] for a in q["answers"]]) for q in questions], columns=["qid", "gold_answer"])
+    return pd.DataFrame(
+        [(q["id"], [a["text"] for a in q["answers"]]) for q in questions], columns=["qid", "gold_answer"]
+    )
 
 
 @functools.cache

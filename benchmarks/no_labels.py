@@ -15,8 +15,8 @@ from scipy.stats import kendalltau
 import pyterrier_ppp as ppp
 from pyterrier_ppp.core.splits import assign_folds, groups
 from pyterrier_ppp.learning.linear import standardise
+from pyterrier_ppp.predictors.judging import common_scale
 from pyterrier_ppp.predictors.nnqpp import pretrained
-from pyterrier_ppp.predictors.nnqpp.judging import common_scale
 
 MEASURE = "nDCG@10"
 SCORE_BASED = [

@@ -107,7 +107,7 @@ def large_split(root, name):
 
 
 def learned(options):
-    """Each learned predictor, trained on 2,000 queries for one epoch, with the top four documents."""
+    """Each learned predictor, trained on 2,000 queries for one epoch, with three or four documents."""
     for name in options.sets.split():
         train, test, qrels = large_split(options.data, name)
         train = common.sample_queries(train, TRAINING + VALIDATION)
@@ -116,8 +116,8 @@ def learned(options):
         rows = {
             "NQC": ppp.NQC(),
             "BERT-QPP": ppp.BERTQPP(**shared),
-            "NQA-QPP": ppp.NQAQPP(**shared, depth=4),
-            "qppBERT-PL": ppp.QppBERTPL(**shared, depth=4),
+            "NQA-QPP": ppp.NQAQPP(**shared, depth=3),
+            "qppBERT-PL": ppp.QppBERTPL(**shared, depth=4, batch_size=4),
             "NN-QPP": ppp.NNQPP.paper(**shared),
             "NeuralQPP": ppp.NeuralQPP(corpus=ppp.MemoryCorpus(data.collection(options.data, name)[0])),
         }
@@ -134,11 +134,19 @@ def unsupervised(options):
     }
     table = []
     for name in ("dl2019", "dl2020", "vaswani", "cranfield", "nfcorpus", "squad", "locomo", "bioasq"):
-        run = {retriever: runs.results(options.data, name, retriever) for retriever in ("bm25", "tasb" if name in runs.DL else "dense")}
+        run = {
+            retriever: runs.results(options.data, name, retriever)
+            for retriever in ("bm25", "tasb" if name in runs.DL else "dense")
+        }
         run = {retriever: common.sample_queries(frame, 200) for retriever, frame in run.items()}
-        found = ppp.compare(rows, run, runs.qrels(options.data, name), topics={k: v[["qid"]].drop_duplicates() for k, v in run.items()})
+        found = ppp.compare(
+            rows, run, runs.qrels(options.data, name), topics={k: v[["qid"]].drop_duplicates() for k, v in run.items()}
+        )
         for retriever, part in found[found.name != "constant"].groupby("run"):
-            table.append({"": name, "after": retriever} | {row["name"]: common.with_interval(row, "Kendall") for _, row in part.iterrows()})
+            table.append(
+                {"": name, "after": retriever}
+                | {row["name"]: common.with_interval(row, "Kendall") for _, row in part.iterrows()}
+            )
     common.show("Kendall against nDCG@10", table)
 
 

@@ -7,12 +7,10 @@ import functools
 
 import common
 import data
-import numpy as np
 import pandas as pd
 import runs
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.core.splits import assign_folds, groups
 
 QUERIES, DEPTH = 1000, 50
 #: The pairs that each option has the cross-encoder read. NNQPP reads 7 whatever is chosen, and the reranker reuses them.
@@ -30,7 +28,11 @@ def pipelines(root, name):
         topics = topics.merge(data.jsonl(f"{root}/collections/locomo/topics.jsonl.gz")[["qid", "qgroup"]])
     results, path = data.bm25_results(f"{name}-routing", docs, topics), data.CACHE / f"outcomes-{name}.csv"
     if not path.exists():
-        found = {"bm25": results, "rm3": runs.retrieve(root, name, "rm3", topics), "dense": data.dense_results(docs, topics)}
+        found = {
+            "bm25": results,
+            "rm3": runs.retrieve(root, name, "rm3", topics),
+            "dense": data.dense_results(docs, topics),
+        }
         with ppp.job():
             found |= {option: ppp.Reranker(depth=PAIRS[option])(results) for option in list(PAIRS)[:0:-1]}
         table = pd.DataFrame({option: ppp.true_quality(run, qrels) for option, run in found.items()})

@@ -29,6 +29,16 @@ def small(model):
 
 
 @pytest.fixture
+def rows_read(monkeypatch):
+    """The number of inputs in each run of an encoder."""
+    from pyterrier_ppp.neural import inference
+
+    counts, run = [], inference.run_rows
+    monkeypatch.setattr(inference, "run_rows", lambda e, rows, r: counts.append(len(rows.lengths)) or run(e, rows, r))
+    return counts
+
+
+@pytest.fixture
 def planted():
     return tiny.planted()
 

@@ -31,11 +31,15 @@ with tempfile.TemporaryDirectory() as models:
         "nnqpp-gain": ppp.NNQPP(**shared, store_model=model, rule="gain", neighbours=0),
         "vap3": ppp.VAP3(**shared),
         "vap3-paper": ppp.VAP3.paper(**shared),
+        "answer-quality": ppp.AnswerQuality(**shared, question_model=model),
         "ensemble": ppp.Ensemble(members),
     }
     expected = {"frame": frame[:16].to_dict("list")}
     for name, predictor in predictors.items():
         (predictor if name.endswith("unfitted") else predictor.fit(frame, qrels)).save(folder / name)
         expected[name] = predictor.predict(frame[:16]).tolist()
+    select = ppp.Select({"as it is": None, "reranked": ppp.Reranker(**shared)}, predictor=predictors["vap3"])
+    select.fit(frame, qrels).save(folder / "select")
+    expected["select"] = select.expected(frame[:16]).to_numpy().tolist()
     Path(model).unlink()
 (folder / "expected.json").write_text(json.dumps(expected))

@@ -21,7 +21,7 @@ def serve(answer, requests=None):
             choice = {
                 "index": 0,
                 "finish_reason": content.get("finish_reason", "stop"),
-                "logprobs": None,
+                "logprobs": content.get("logprobs") if request.get("logprobs") else None,
                 "message": {"role": "assistant", **content},
             }
             reply = {

@@ -11,7 +11,7 @@ from ir_measures import Measure
 
 from ..core.jobs import own_job
 from ..core.targets import DEFAULT_MEASURE, Truth
-from .inference import Mean, plain_mean, powered_mean
+from .inference import Mean, difference_bounds, plain_mean, powered_mean
 from .predictions import Source
 from .systems import System, own, results_of
 
@@ -39,7 +39,8 @@ def _with_labels(name: str, terms: list[tuple[int, System]], groups: pd.Series, 
             f"{name!r} needs {_MIN_LABELS} judged queries with results and of different groups, not {distinct}."
         )
     bounds = (-np.ptp(scale), np.ptp(scale)) if len(terms) > 1 else (scale.min(), scale.max())
-    mean = powered_mean(true, predicted, group, bounds).among(len(qids) / len(groups), len(groups))
+    unseen = difference_bounds(true, bounds[1]) if len(terms) > 1 else bounds
+    mean = powered_mean(true, predicted, group, unseen).among(len(qids) / len(groups), len(groups))
     return (
         _row(name, mean, confidence, bounds) | {"labels alone": true[judged].mean() * len(qids) / len(groups)} | counts
     )

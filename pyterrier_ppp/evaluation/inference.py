@@ -39,6 +39,17 @@ class Mean:
         return Mean(share * self.value, variance, self.freedom, (share * self.pulls[0], share * self.pulls[1]))
 
 
+def difference_bounds(differences: np.ndarray, span: float) -> tuple[float, float]:
+    """How large an unseen difference is taken to be, if the values lie within ``span`` of one another.
+
+    Between verdicts of right and wrong it is the whole span. Between graded values that is rare, so it is the largest
+    that was seen, and at least a third of the span.
+    """
+    sizes = np.abs(differences[~np.isnan(differences)])
+    reach = span if np.isin(sizes, (0, span)).all() else max(float(sizes.max()), span / 3)
+    return -reach, reach
+
+
 def plain_mean(values: np.ndarray, groups: np.ndarray) -> Mean:
     """Queries of one group are not independent, so the variance is that between the groups' totals."""
     totals = np.bincount(np.unique(groups, return_inverse=True)[1], values - values.mean())

@@ -45,7 +45,8 @@ class Reply:
 
 def _after_reasoning(tokens: Sequence[tuple[str, float]]) -> tuple[float, ...]:
     whole = "".join(text for text, _ in tokens)
-    start = len(whole) - len(_REASONING_ENDS.split(whole)[-1].lstrip())
+    *reasoning, answer = _REASONING_ENDS.split(whole)
+    start = len(whole) - len(answer.lstrip()) if reasoning else -1
     ends = itertools.accumulate(len(text) for text, _ in tokens)
     return tuple(float(value) for (_, value), end in zip(tokens, ends, strict=True) if end > start)
 

@@ -16,6 +16,7 @@ from ..core.processes import world
 from ..core.queries import Queries
 from ..core.stage import Stage
 from ..core.targets import Labelled
+from ..learning.linear import sample_for_fitting
 from . import hub
 from .backbone import Backbone, Task
 from .devices import Runtime, choose_device, seeded
@@ -28,6 +29,9 @@ from .training.fine_tuning import fine_tune
 from .training.heads import fit_head
 from .training.loop import Data, Trained
 from .training.schedule import Schedule
+
+#: A head that is fitted before fine-tuning gets this many queries at most, as their vectors are all held at once.
+_HEAD_QUERIES = 5000
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -159,6 +163,8 @@ class Neural(ReadsQueries):
 
     #: How the network reads its backbone.
     _readout: ClassVar[Readout] = Summary()
+    #: Whether the head is fitted before fine-tuning. A deep, new head learns next to nothing at the backbone's rate.
+    _head_first: ClassVar[bool] = False
     #: The batch that ``learning_rate`` is meant for, where ``batch_size`` is None.
     _usual_batch: ClassVar[int] = 16
 
@@ -198,7 +204,12 @@ class Neural(ReadsQueries):
         return fine_tune(network, train, valid, schedule, self._runtime(), self.checkpoint, **options)
 
     def learn(self, train: Labelled, valid: Labelled) -> np.ndarray:
-        trained = self._train(self._untrained(), self._data(train), self._data(valid), self._schedule(len(train)))
+        network, data, held = self._untrained(), self._data(train), self._data(valid)
+        if self._head_first and self.epochs:
+            sample = np.flatnonzero(sample_for_fitting(len(train), self.seed, _HEAD_QUERIES))
+            some = Data(data.examples[sample], data.targets[sample])
+            network = fit_head(network, some, held, self.seed, self._runtime()).network
+        trained = self._train(network, data, held, self._schedule(len(train)))
         self.network_, self.losses_ = trained.network, trained.losses
         return self.compute(valid.queries)
 

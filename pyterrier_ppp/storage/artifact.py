@@ -60,7 +60,9 @@ class PredictorArtifact(pt.Artifact, pt.Transformer):
         """
         return self.predictor.predict(frame)
 
-    def predict_one(self, question: Prompt, passages: Sequence[str] = (), scores: Sequence[float] | None = None) -> float:
+    def predict_one(
+        self, question: Prompt, passages: Sequence[str] = (), scores: Sequence[float] | None = None
+    ) -> float:
         """Call the predictor's ``predict_one``.
 
         Args:

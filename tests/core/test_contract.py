@@ -49,6 +49,10 @@ PREDICTORS = {
     "QppBERTPL": lambda c: ppp.QppBERTPL(model=c.model, depth=10, count="expected", batch_size=8),
     "NeuralQPP": lambda c: ppp.NeuralQPP(model=c.model, corpus=c.corpus),
     "QPPPRP": lambda c: ppp.QPPPRP(model=T5, depth=2, words=12),
+    "QPPPRP by a judge": lambda c: ppp.QPPPRP(model=c.model),
+    "AnswerQuality": lambda c: ppp.AnswerQuality(c.model, question_model=c.model),
+    "Confidence": lambda c: ppp.Confidence(c.llm),
+    "VAP3 with an LLM": lambda c: ppp.VAP3(c.model, llm=c.llm),
     "Ensemble": lambda c: ppp.Ensemble([ppp.NQC(), ppp.VAP3(model=c.model)]),
     "Random": lambda c: ppp.Random(),
     "SelfEvaluation": lambda c: ppp.SelfEvaluation(ppp.HuggingFaceLLM(T5, max_new_tokens=2, cache=False)),
@@ -60,14 +64,19 @@ PREDICTORS = {
 }
 TRAIN, QRELS, _ = tiny.planted(30)
 TEST = tiny.planted(6, seed=1)[0].query("not (qid == 'q1-2' and rank > 2)").reset_index(drop=True)
+TRAIN, TEST = (
+    frame.assign(qanswer="cat", qanswer_logprobs=[(-len(query) / 20,) for query in frame["query"]])
+    for frame in (TRAIN, TEST)
+)
 pytestmark = pytest.mark.filterwarnings("ignore:.*same value")
 
 
 @pytest.fixture(scope="module")
-def context(model, small):
+def context(model, small, tmp_path_factory):
+    llm = ppp.HuggingFaceLLM(tiny.save_family(tmp_path_factory.mktemp("llm"), "llama", "generator"), max_new_tokens=2)
     corpus = ppp.MemoryCorpus(pd.concat([TRAIN, TEST]))
     median = ppp.RelevanceJudge(model).judgments(TRAIN).judgment.median()
-    return types.SimpleNamespace(model=model, small=small, corpus=corpus, median_logit=median)
+    return types.SimpleNamespace(model=model, small=small, corpus=corpus, median_logit=median, llm=llm)
 
 
 @pytest.fixture(scope="module", params=PREDICTORS)
@@ -139,7 +148,7 @@ def test_fit_starts_afresh_and_joins_integer_qids(case):
     if not isinstance(predictor, ppp.Learned):
         return
     fresh = dataclasses.replace(predictor)
-    if not (isinstance(fresh, ppp.NNQPP) and fresh.layout == "separate"):
+    if not fresh.works_unfitted or getattr(fresh, "layout", None) == "joint":
         with pytest.raises(RuntimeError, match="not fitted"):
             fresh.predict(TEST)
     numbers = {qid: i for i, qid in enumerate(QRELS.qid)}
@@ -158,6 +167,41 @@ def test_threads(case):
     predictor, expected = case
     with ThreadPoolExecutor(4) as pool:
         close(pd.concat(pool.map(predictor.predict, [rows for _, rows in TEST.groupby("qid")])), expected)
+
+
+def test_predict_one_gives_what_a_frame_gives(case):
+    predictor, rows = case[0], TEST[TEST.qid == "q1-0"]
+    question, passages, scores = rows["query"].iloc[0], rows.text.tolist(), rows.score.tolist()
+    frame = rows[["query", "docno", "score", "text"]].assign(qid=question)
+    try:
+        expected = predictor.predict(frame).iloc[0]
+    except pt.validate.InputValidationError:
+        with pytest.raises(ValueError, match="qvariations|qanswer"):
+            predictor.predict_one(question, passages, scores)
+        return
+    asked = [question, [{"role": "user", "content": [{"type": "text", "text": question}]}]] * 2
+    with ThreadPoolExecutor(4) as pool:
+        values = list(pool.map(lambda one: predictor.predict_one(one, passages, scores), asked))
+    assert values == pytest.approx([expected] * 4, abs=1e-4) and type(values[0]) is float
+    assert np.isfinite(predictor.predict_one(question, []))
+
+
+def test_predict_one_without_scores_and_with_mistakes(small):
+    fitted, rows = ppp.NNQPP(**small).fit(TRAIN, QRELS), TEST[TEST.qid == "q1-0"]
+    question, passages = rows["query"].iloc[0], rows.text.tolist()
+    with pytest.warns(UserWarning, match="takes them to be typical"):
+        assert fitted.predict_one(question, passages) == pytest.approx(fitted.predict(rows).iloc[0], abs=0.15)
+    assert fitted.predict_one(question, []) == 0
+    for call, message in (
+        (lambda: ppp.NQC().predict_one(question, passages), "Pass scores="),
+        (lambda: ppp.NQC().predict_one(question, passages, [1]), "but 1 scores"),
+        (lambda: fitted.predict_one(question, "one text"), "list of texts"),
+        (lambda: fitted.predict_one([{"role": "system", "content": "x"}]), "role 'user'"),
+        (lambda: fitted.predict_one(None), "chat messages"),
+        (lambda: ppp.BERTQPP().predict_one(question), "not fitted"),
+    ):
+        with pytest.raises((ValueError, TypeError, RuntimeError), match=message):
+            call()
 
 
 def weighted_terms(query):
@@ -241,5 +285,8 @@ def test_pyterrier_can_inspect_the_other_transformers(context):
         ppp.BestVariation(ppp.NQC(), retriever),
         ppp.Route(ppp.Answer(llm), budget=0.2, predictor=ppp.VAP3()),
         ppp.Route(ppp.NQC(), threshold=0.5),
+        ppp.Route(retriever, threshold=0.5),
+        ppp.Select({"answer": ppp.Answer(llm), "none": None}),
+        ppp.Reranker(),
     ):
         passes_pyterriers_checks(transformer)

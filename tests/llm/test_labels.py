@@ -15,7 +15,7 @@ from server import echo, serve
 from tiny import scripted
 
 import pyterrier_ppp as ppp
-from pyterrier_ppp.llm import cache, local
+from pyterrier_ppp.llm import cache, engine
 from pyterrier_ppp.llm.asking import ask
 
 T5, CHAT = "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -205,7 +205,7 @@ def test_a_local_model_is_greedy_whatever_its_checkpoint_says_and_knows_when_it_
 
 
 def test_a_local_model_halves_its_batch_when_memory_runs_out(monkeypatch):
-    llm, prompts, inputs = ppp.HuggingFaceLLM(T5, max_new_tokens=2, cache=False), list("abcde"), local._Loaded.inputs
+    llm, prompts, inputs = ppp.HuggingFaceLLM(T5, max_new_tokens=2, cache=False), list("abcde"), engine.Engine._inputs
     expected = llm.generate(prompts)
 
     def cramped(self, batch, new_tokens):
@@ -213,8 +213,8 @@ def test_a_local_model_halves_its_batch_when_memory_runs_out(monkeypatch):
             raise torch.OutOfMemoryError
         return inputs(self, batch, new_tokens)
 
-    monkeypatch.setattr(local._Loaded, "inputs", cramped)
-    assert llm.generate(prompts) == expected
+    monkeypatch.setattr(engine.Engine, "_inputs", cramped)
+    assert [reply.text for reply in llm.generate(prompts)] == [reply.text for reply in expected]
 
 
 def test_the_passages_reach_the_llm():

@@ -27,6 +27,8 @@ NEURAL = {
     "NQAQPP": lambda m, **a: ppp.NQAQPP(model=m, depth=2, **a),
     "QppBERTPL": lambda m, **a: ppp.QppBERTPL(model=m, depth=2, chunk=2, batch_size=8, **a),
     "NeuralQPP": lambda m, **a: ppp.NeuralQPP(model=m, depth=2, **a),
+    "AnswerQuality": lambda m, **a: ppp.AnswerQuality(m, question_model=m, **a),
+    "QPPPRP": lambda m, **a: ppp.QPPPRP(model=m, **a),
     "RelevanceJudge": lambda m, **a: ppp.RelevanceJudge(m, threshold=-9, **a),
     "ReciprocalVolume": lambda m, **a: ppp.ReciprocalVolume(model=m, **a),
     "DiscountedMatryoshka": lambda m, **a: ppp.DiscountedMatryoshka(model=m, over="documents", **a),
@@ -54,10 +56,15 @@ def test_fits_predicts_and_loads_on_the_cpu(name, precision, model, waits_in_ste
     predicted = fitted.predict(FRAME)
     assert {place for place, _ in simulated_gpu.products} == {SECOND}
     assert ((SECOND, torch.bfloat16) in simulated_gpu.products) == (precision == "bf16")
-    assert bool(waits_in_steps) == isinstance(fitted, ppp.Learned) and not any(waits_in_steps)
+    assert bool(waits_in_steps) == hasattr(fitted, "losses_") and not any(waits_in_steps)
     fitted.save(tmp_path)
     on_cpu = ppp.load(tmp_path, device="cpu", precision="fp32").predict(FRAME)
     np.testing.assert_allclose(on_cpu, predicted, atol=1e-4 if precision == "fp32" else 0.05)
+
+
+def test_a_gpu_tries_fine_tuning_on_enough_queries(model, monkeypatch):
+    monkeypatch.setattr(default, "MIN_TO_FINE_TUNE", 10)
+    assert ppp.NNQPP(model, neighbours=0, device=SECOND).fit(FRAME, QRELS).losses_
 
 
 @pytest.mark.parametrize("family", ["xlm-roberta", "electra", "mpnet", "deberta", "llama"])

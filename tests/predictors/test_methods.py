@@ -229,13 +229,14 @@ def test_score_scale_does_not_matter_and_scores_are_optional(small):
     )
 
 
-def test_fine_tuning_is_tried_on_enough_data_and_kept_only_if_it_helps(small, monkeypatch):
+def test_fine_tuning_is_kept_only_if_it_helps(small, monkeypatch):
     def fit(**arguments):
         return ppp.NNQPP(**small, neighbours=0, depth=1, **arguments).fit(TRAIN, LABELS, TEST, TEST_LABELS)
 
     assert (frozen := fit()).losses_ == []
     monkeypatch.setattr(nnqpp, "MIN_TO_FINE_TUNE", 200)
-    harmed = fit(learning_rate=0.3)
+    assert fit(device="cpu").losses_ == []  # by default only a GPU tries it
+    harmed = fit(epochs=1, learning_rate=0.3)
     assert harmed.losses_[0] > frozen.validation_loss_
     assert not harmed.fine_tuned_ and harmed.predict(TEST).equals(frozen.predict(TEST))
     monkeypatch.setattr(nnqpp, "LANDMARKS", 20)  # so that the head leaves something to learn

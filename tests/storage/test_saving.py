@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import resource
 import shutil
 import signal
@@ -53,7 +54,21 @@ print([ppp.load(i).predict(pandas.read_json('frame.json')).tolist() for i in '01
 def test_every_released_format_still_opens(folder):
     expected = json.loads((folder.parent / "expected.json").read_text())
     frame = pd.DataFrame(expected["frame"])
-    np.testing.assert_allclose(ppp.load(folder).predict(frame), expected[folder.name], atol=1e-4)
+    loaded = ppp.load(folder)
+    values = loaded.expected(frame) if isinstance(loaded, ppp.Select) else loaded.predict(frame)
+    np.testing.assert_allclose(values, expected[folder.name], atol=1e-4)
+
+
+def test_a_model_from_the_hub_can_be_saved_as_its_commit(small, tmp_path):
+    fitted = ppp.VAP3().fit(FRAME, LABELS)
+    fitted.save(tmp_path, pretrained=False)
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 100_000
+    loaded = ppp.load(tmp_path)
+    assert loaded.predict(FRAME).equals(fitted.predict(FRAME))
+    assert re.search(r'"revision": "[0-9a-f]{40}"', next(tmp_path.glob("state-*")).read_text())
+    # A local model has no commit to be fetched by, so it is still included.
+    ppp.NNQPP(**small).save(tmp_path, pretrained=False)
+    assert '"weights"' in next(tmp_path.glob("state-*")).read_text()
 
 
 def test_a_migrated_predictor_keeps_its_rule_when_saved_again(tmp_path):

@@ -138,6 +138,8 @@ class NQAQPP(Neural, ReadsPairs):
     dropout: float = 0.5
     batch_size: int = at_least(1, 4, runtime=True)
 
+    _head_first: ClassVar[bool] = True
+
     def input_columns(self) -> list[list[str]]:
         return [columns for columns in super().input_columns() if "score" in columns]
 
@@ -195,6 +197,8 @@ class QppBERTPL(Neural, ReadsPairs):
     count: str = one_of("expected", "most probable")
     min_grade: int = 1
     batch_size: int = at_least(1, 1, runtime=True)
+
+    _head_first: ClassVar[bool] = True
 
     def _examples(self, queries: Queries) -> Examples:
         return Examples.of(self._pairs(self._reader(), queries, self.depth))

@@ -69,7 +69,9 @@ class QPPPRP(Judges, Predictor):
 
     @property
     def _is_pairwise(self) -> bool:
-        return not (is_outside_judge(self.model) or self._carried() or _is_cross_encoder(str(self.model), self.revision))
+        return not (
+            is_outside_judge(self.model) or self._carried() or _is_cross_encoder(str(self.model), self.revision)
+        )
 
     def _frozen(self) -> list[tuple[ModelName, Task]]:
         return [] if self._is_pairwise else super()._frozen()
