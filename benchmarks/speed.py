@@ -5,6 +5,7 @@ import functools
 import subprocess
 import sys
 import tempfile
+from unittest import mock
 
 import common
 import data
@@ -20,7 +21,7 @@ from scipy.stats import spearmanr
 import pyterrier_ppp as ppp
 from pyterrier_ppp.core.predictor import log_loss
 from pyterrier_ppp.core.queries import Queries
-from pyterrier_ppp.neural import hub
+from pyterrier_ppp.neural import hub, inference
 from pyterrier_ppp.neural.inference import encode
 from pyterrier_ppp.neural.readouts import Judgment, SentenceVector
 from pyterrier_ppp.predictors.nnqpp.index import MAX_EXACT
@@ -196,6 +197,33 @@ def one_query(options):
         )
 
 
+def plain_call(options):
+    """What predict_one adds to the time in its encoders."""
+    frame, qrels = data.trec_dl(options.data, 2020)
+    cases = [(query, rows.text[:7].tolist(), rows.score[:7].tolist()) for query, rows in frame.groupby("query")]
+    labels, rows, inside = ppp.true_quality(frame, qrels), [], []
+    predictors = {"NNQPP()": ppp.NNQPP(), "AnswerQuality()": ppp.AnswerQuality()}
+    predictors |= {
+        f"{kind.__name__}(), fitted": kind().fit(frame, labels) for kind in (ppp.NNQPP, ppp.AnswerQuality, ppp.VAP3)
+    }
+
+    def timed_encode(*arguments, encode=inference._encode):
+        seconds, outputs = common.timed(encode, *arguments)
+        inside.append(seconds)
+        return outputs
+
+    with mock.patch.object(inference, "_encode", timed_encode):
+        for name, predictor in predictors.items():
+            times = []
+            for case in cases * 4:
+                inside.clear()
+                seconds = common.timed(predictor.predict_one, *case)[0]
+                times.append([seconds * 1000, (seconds - sum(inside)) * 1000])
+            (whole, added), (_, slow) = np.quantile(times[len(cases) :], [0.5, 0.95], axis=0)
+            rows.append({"": name, "ms": whole, "beyond the encoders": added, "p95": slow})
+    common.show("predict_one", rows)
+
+
 def importing(options):
     code = "import pyterrier, time; t = time.perf_counter(); import pyterrier_ppp; {}; print(time.perf_counter() - t)"
     for then in ("pass", "pyterrier_ppp.NQC"):
@@ -205,5 +233,16 @@ def importing(options):
 
 if __name__ == "__main__":
     common.run(
-        __doc__, [agreement, prediction, pretrained_head, nnqpp_training, vap3, other_backbones, one_query, importing]
+        __doc__,
+        [
+            agreement,
+            prediction,
+            pretrained_head,
+            nnqpp_training,
+            vap3,
+            other_backbones,
+            one_query,
+            plain_call,
+            importing,
+        ],
     )

@@ -1,4 +1,4 @@
-"""Answer only the prompts that the LLM is likely to get right. Takes a file with qid, query and label."""
+"""Answer only as many prompts as a promised error rate allows. Takes a file with qid, query and label."""
 
 import sys
 
@@ -8,16 +8,14 @@ import pyterrier as pt
 import pyterrier_ppp as ppp
 
 prompts = ppp.read_table(sys.argv[1]).sample(frac=1, random_state=0)
-train, valid, test = (
-    prompts[int(a * len(prompts)) : int(b * len(prompts))] for a, b in ((0, 0.6), (0.6, 0.7), (0.7, 1))
-)
-vap3 = ppp.VAP3().fit(train, prompts, valid, prompts)
-valid, test = vap3(valid), vap3(test)
+train, test = prompts[len(prompts) // 4 :], prompts[: len(prompts) // 4]
+route = ppp.Route(hard=pt.apply.qanswer(lambda _: "I don't know."), predictor=ppp.VAP3(), max_error=0.6)
+route.fit(train, prompts)
 
-abstain, rows = pt.apply.qanswer(lambda _: "I don't know."), []
-for budget in (0, 0.2, 0.4, 0.6, 0.8):
-    routed = ppp.Route(hard=abstain, budget=budget).fit(valid)(test)
-    answered = routed.label[routed.qroute == "easy"]
-    rows.append({"coverage": len(answered) / len(test), "accuracy": answered.mean(), "+/-": 1.96 * answered.sem()})
+rows = []
+with ppp.job():  # the test prompts are encoded once
+    for max_error in (0.6, 0.5, 0.4, 0.3):
+        route.set_parameter("max_error", max_error)
+        answered = route(test).query("qroute == 'easy'").label
+        rows.append({"max_error": max_error, "coverage": len(answered) / len(test), "wrong": 1 - answered.mean()})
 print(pd.DataFrame(rows).round(3).to_string(index=False))
-ppp.plot_reliability(test.set_index("qid").qpp, test.set_index("qid").label).figure.savefig("reliability.png")

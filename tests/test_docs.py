@@ -106,7 +106,8 @@ def test_demo(capsys):
         ("prompts", ["prompts.jsonl"], "AUROC"),
         ("selective_answering", ["prompts.jsonl"], "coverage"),
         ("likely_failures", ["results.jsonl", "qrels"], "among the ten worst"),
-        ("selective_reranking", ["results.jsonl", "qrels"] * 2, "NNQPP on the gain"),
+        ("selective_reranking", ["results.jsonl", "qrels"] * 2, "documents a query"),
+        ("abstaining_rag", ["documents.jsonl", "questions.jsonl"], "Deciding after"),
         ("raw_questions", [], "Greece"),
     ],
 )
@@ -115,6 +116,11 @@ def test_example(name, arguments, expected, monkeypatch, capsys):
     results.to_json("results.jsonl", orient="records", lines=True)
     qrels.assign(i=0)[["qid", "i", "docno", "label"]].to_csv("qrels", sep=" ", header=False, index=False)
     tiny.topics_of(results).merge(labels).to_json("prompts.jsonl", orient="records", lines=True)
+    documents, questions, _ = demo.sample()
+    documents.to_json("documents.jsonl", orient="records", lines=True)
+    questions[:24][["qid", "query"]].assign(gold_answer=[["1", "2", "H", "He", "hydrogen", "helium"]] * 24).to_json(
+        "questions.jsonl", orient="records", lines=True
+    )
     monkeypatch.setattr(sys, "argv", [name, *arguments])
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
     assert expected in capsys.readouterr().out

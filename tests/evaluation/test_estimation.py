@@ -151,5 +151,6 @@ def test_the_command_line_gives_the_same(tmp_path, monkeypatch, capsys):
     table = ppp.compare({"NQC": ppp.NQC(), "SMV": ppp.SMV()}, runs, QRELS[:40], measure=["RR", "AP"])
     assert capsys.readouterr().out == ppp.to_latex(table, ["Kendall"])
     assert (
-        main("estimate --run a.csv --run b.csv -p NQC".split()) == 1 and "different systems" in capsys.readouterr().err
+        main(["estimate", "--run", "a.csv", "--run", "b.csv", "-p", "NQC"]) == 1
+        and "different systems" in capsys.readouterr().err
     )

@@ -168,8 +168,8 @@ def test_a_language_model_is_pinned(tmp_path):
         ppp.load(tmp_path / "hub").llm.revision
         == Path(huggingface_hub.hf_hub_download(name, "config.json")).parent.name
     )
-    ppp.QPPPRP(model=tiny.save_model(tmp_path / "model")).save(tmp_path / "local")
-    tiny.save_model(tmp_path / "model", seed=1)
+    ppp.QPPPRP(model=tiny.save_family(tmp_path / "model", "t5", "generator")).save(tmp_path / "local")
+    tiny.save_family(tmp_path / "model", "t5", "generator", d_ff=32)
     with pytest.raises(ValueError, match="changed since it was pinned"):
         ppp.load(tmp_path / "local")(FRAME)
 
