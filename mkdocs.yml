@@ -28,6 +28,6 @@ plugins:
 nav:
   - index.md
   - Walk-throughs: [researcher.md, engineer.md]
-  - Guide: [predictors.md, reading.md, training.md, prompts.md, evaluation.md, command-line.md, routing.md, extending.md]
+  - Guide: [predictors.md, reading.md, training.md, prompts.md, answers.md, routing.md, evaluation.md, estimating.md, command-line.md, extending.md]
   - Figures: [results.md, performance.md]
   - Reference: [api.md, format.md, papers.md, architecture.md, changelog.md]

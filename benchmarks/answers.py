@@ -15,10 +15,14 @@ import pyterrier_ppp as ppp
 from pyterrier_ppp.neural import hub
 from pyterrier_ppp.predictors.answers import evidence
 
-EXAMPLES = (
-    "Answer each question in a few words.\n\nQuestion: what is the capital of italy\nAnswer: Rome\n\n"
-    "Question: who wrote the novel oliver twist\nAnswer: Charles Dickens\n\nQuestion: {query}\nAnswer:"
-)
+#: Two worked examples, and a last message that each question takes the place of.
+EXAMPLES = [
+    {"role": "user", "content": "what is the capital of italy"},
+    {"role": "assistant", "content": "Rome"},
+    {"role": "user", "content": "who wrote the novel oliver twist"},
+    {"role": "assistant", "content": "Charles Dickens"},
+    {"role": "user", "content": ""},
+]
 
 
 def report(title, rows, frame, labels, baseline, **arguments):
@@ -72,13 +76,14 @@ def nomiracl(options):
 
 
 def closed_book(options):
-    llm = ppp.HuggingFaceLLM(options.llm, max_new_tokens=12)
-    answer, questions = ppp.Answer(llm, EXAMPLES), data.prompts(options.data, "evouna-answers")
+    llm = ppp.HuggingFaceLLM(options.llm, system="Answer each question in a few words.", max_new_tokens=12)
+    answer, questions = ppp.Answer(llm, "{query}"), data.prompts(options.data, "evouna-answers")
     questions = questions.loc[questions["query"].str.split().map(len) <= 14, ["qid", "query", "gold_answer"]]
     variations = data.prompts(options.data, "evouna-paraphrased")[["qid", "qvariations"]]
     reworded = questions.merge(variations).sample(options.questions // 3, random_state=0)
     others = questions[~questions.qid.isin(reworded.qid)].sample(options.questions - len(reworded), random_state=0)
-    frame = answer(pd.concat([reworded.drop(columns="qvariations"), others], ignore_index=True))
+    frame = pd.concat([reworded.drop(columns="qvariations"), others], ignore_index=True)
+    frame = answer(frame.assign(qmessages=[EXAMPLES] * len(frame)))
     # An answer that rambles past the limit counts as wrong, so that no question is left out.
     labels = ppp.label_answers(frame.drop(columns="qanswer_state"))
     rows = {

@@ -53,6 +53,7 @@ def test_page(page, terrier_index):
         "prompts": prompts,
         "new_prompts": everything[24:28],
         "labels": prompts[["qid"]].assign(label=[1, 0] * 12),
+        "element_questions": everything[:36:6][["qid", "query"]].assign(gold_answer=["H", "helium", "Li", "?", "B", "?"]),
         "questions": pd.DataFrame(
             {
                 "qid": range(4),

@@ -104,6 +104,15 @@ class Ranking:
         return rows[places - groups.starts[owners] < depth], sizes
 
 
+def row_means(scores: np.ndarray) -> np.ndarray:
+    """``np.nanmean`` of each list of scores, which is slow on small arrays and needed only for short lists."""
+    return np.nanmean(scores, 1) if np.isnan(scores[:, -1]).any() else scores.mean(1)
+
+
+def row_spreads(scores: np.ndarray) -> np.ndarray:
+    return np.sqrt(row_means((scores - row_means(scores)[:, None]) ** 2))
+
+
 def positions(sizes: np.ndarray) -> np.ndarray:
     """For lists of these sizes laid end to end: each element's position in its own list."""
     return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)

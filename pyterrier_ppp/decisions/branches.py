@@ -79,7 +79,9 @@ def run_branch(branch: Branch, queries: Queries) -> pd.DataFrame:
 def needed_columns(branches: list[Branch], accepted: list[list[str]], added: str) -> list[list[str]]:
     """The columns that a router accepts, with those that its branches need, other than the one that it adds."""
     needs = [
-        pt.inspect.transformer_inputs(b, strict=False) or [[]] for b in branches if b is not None and not retrieves(b)
+        [_TOPIC_COLUMNS] if retrieves(branch) else pt.inspect.transformer_inputs(branch, strict=False) or [[]]
+        for branch in branches
+        if branch is not None
     ]
     extra = [name for options in needs for name in min(options, key=len) if name != added]
     return [list(dict.fromkeys(columns + extra)) for columns in accepted]

@@ -1,10 +1,11 @@
 """Logistic regression on named blocks of features, with as much freedom for each block as the data supports."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve
+from scipy.linalg import cho_factor, cho_solve, qr
 from scipy.special import expit
 
 from ..core.saveable import Saveable
@@ -82,25 +83,55 @@ def _penalty(blocks: list[Block], variances: list[float]) -> np.ndarray:
     return np.r_[np.repeat(np.divide(widths, variances), widths), _INTERCEPT_PENALTY]
 
 
+def _solve(matrix: np.ndarray, diagonal: Any, target: np.ndarray) -> np.ndarray:
+    """The solution for a symmetric matrix plus a positive diagonal. The matrix is overwritten."""
+    matrix[np.diag_indices(len(matrix))] += diagonal
+    return cho_solve(cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False), target, check_finite=False)
+
+
+#: Takes the blocks' variances, and gives ridge regression's predictions for each fold from the other folds.
+_Ridge = Callable[[list[float]], list[np.ndarray]]
+
+
+def _ridge_by_features(x: np.ndarray, y: np.ndarray, blocks: list[Block], folds: list[np.ndarray]) -> _Ridge:
+    """The folds share one Gram matrix."""
+    gram, moment = x.T @ x, x.T @ y
+    parts = [(part := x[held], gram - part.T @ part, moment - part.T @ y[held]) for held in folds]
+    return lambda variances: [part @ _solve(g.copy(), _penalty(blocks, variances), m) for part, g, m in parts]
+
+
+def _ridge_by_queries(x: np.ndarray, y: np.ndarray, blocks: list[Block], folds: list[np.ndarray]) -> _Ridge:
+    """The same predictions, from one kernel a block. That is quicker where there are fewer queries than features."""
+    parts = np.split(x, np.cumsum([block.width for block in blocks]), axis=1)[:-1]
+    kernels = np.stack([part @ part.T / part.shape[1] for part in parts], -1)
+
+    def predict(variances: list[float]) -> list[np.ndarray]:
+        kernel = np.dot(kernels.reshape(-1, len(blocks)), variances).reshape(len(y), -1) + 1 / _INTERCEPT_PENALTY
+        columns = [(held, kernel.compress(~held, 1)) for held in folds]
+        return [known[held] @ _solve(known[~held], 1, y[~held]) for held, known in columns]
+
+    return predict
+
+
 def _choose_variances(
     x: np.ndarray, y: np.ndarray, blocks: list[Block], group: np.ndarray, fold: np.ndarray
 ) -> list[float]:
-    """One pass of coordinate search, on ridge regression, whose folds can share one Gram matrix."""
-    gram, moment = x.T @ x, x.T @ y
-    parts = [(held, part := x[held], gram - part.T @ part, moment - part.T @ y[held]) for held in _masks(fold)]
+    """One pass of coordinate search, on the cross-validated errors of ridge regression."""
+    folds = _masks(fold)
+    ridge = (_ridge_by_queries if len(x) < x.shape[1] else _ridge_by_features)(x, y, blocks, folds)
+    order = np.concatenate([np.flatnonzero(held) for held in folds])
 
     def errors(variances: list[float]) -> np.ndarray:
-        penalty, squared = np.diag(_penalty(blocks, variances)), np.zeros(len(y))
-        for held, part, rest_gram, rest_moment in parts:
-            squared[held] = (part @ solve(rest_gram + penalty, rest_moment, assume_a="pos") - y[held]) ** 2
-        return np.bincount(group, squared)
+        return np.bincount(group[order], (np.concatenate(ridge(variances)) - y[order]) ** 2)
 
     variances = [block.variance for block in blocks]
     current = errors(variances)
     for i, block in enumerate(blocks):
         if block.evidence is None:
             continue
-        trials = {variance: errors([*variances[:i], variance, *variances[i + 1 :]]) for variance in VARIANCES}
+        trials = {
+            v: current if v == variances[i] else errors([*variances[:i], v, *variances[i + 1 :]]) for v in VARIANCES
+        }
         best = min(trials, key=lambda variance: trials[variance].sum())
         if clearly_positive(current - trials[best], block.evidence):
             variances[i], current = best, trials[best]
@@ -122,7 +153,7 @@ def _newton(x: np.ndarray, y: np.ndarray, penalty: np.ndarray, weights: np.ndarr
         p = expit(x @ weights)
         weighted = x * np.sqrt(p * (1 - p))[:, None]
         slope = x.T @ (y - p) - penalty * weights
-        step = solve(weighted.T @ weighted + np.diag(penalty), slope, assume_a="pos")
+        step = _solve(weighted.T @ weighted, penalty, slope)
         remaining, before = slope @ step, loss(weights)
         while loss(weights + step) > before + _ROUNDING:
             step /= 2
@@ -151,8 +182,13 @@ def fit_logistic(
     variances = _choose_variances(x, labels, blocks, group, fold)
     # The variances were chosen for a straight line. The logistic curve has slope p(1 - p), which scales the penalty.
     penalty = _penalty(blocks, variances) * max(labels.mean() * (1 - labels.mean()), _MIN_LABEL_VARIANCE)
+    basis = None
+    if len(x) < x.shape[1]:  # the weights lie in the span of the queries, so it is enough to search there
+        orthonormal, triangle = qr((x / np.sqrt(penalty)).T, mode="economic", check_finite=False)
+        basis, x, penalty = orthonormal / np.sqrt(penalty)[:, None], triangle.T, np.ones(len(x))
     weights = _newton(x, labels, penalty, np.zeros(x.shape[1]))
     unseen = np.empty(len(labels))
     for held in _masks(fold):
         unseen[held] = expit(x[held] @ _newton(x[~held], labels[~held], penalty, weights))
+    weights = weights if basis is None else basis @ weights
     return Logistic(mean, scale, (weights[:-1] + weights[0] * follows) * gain, float(weights[-1])), unseen

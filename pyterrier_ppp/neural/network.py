@@ -137,10 +137,8 @@ class Network(Saveable):
     head: Head
 
     def apply(self, function: Callable[[Reading], torch.Tensor], examples: Examples, runtime: Runtime) -> np.ndarray:
-        with torch.no_grad():
-            return torch.cat(
-                [function(block) for block in read(self.encoder, examples, self.head.depth, runtime)]
-            ).numpy()
+        blocks = read(self.encoder, examples, self.head.depth, runtime)
+        return np.concatenate([torch.inference_mode()(function)(block).numpy() for block in blocks])
 
     def predict(self, examples: Examples, runtime: Runtime) -> np.ndarray:
         return self.apply(self.head, examples, runtime).astype(np.float64)

@@ -176,7 +176,9 @@ def test_predict_one_gives_what_a_frame_gives(case):
     try:
         expected = predictor.predict(frame).iloc[0]
     except pt.validate.InputValidationError:
-        with pytest.raises(ValueError, match="qvariations|qanswer"):
+        expected = None
+    if expected is None or (getattr(predictor, "corpus", None) and "docno" in predictor.input_columns()[0]):
+        with pytest.raises(ValueError, match="qvariations|qanswer|by 'docno'"):
             predictor.predict_one(question, passages, scores)
         return
     asked = [question, [{"role": "user", "content": [{"type": "text", "text": question}]}]] * 2
@@ -195,6 +197,7 @@ def test_predict_one_without_scores_and_with_mistakes(small):
     for call, message in (
         (lambda: ppp.NQC().predict_one(question, passages), "Pass scores="),
         (lambda: ppp.NQC().predict_one(question, passages, [1]), "but 1 scores"),
+        (lambda: fitted.predict_one(question, ["a", "b"], [0.1, 0.7]), "Negate distances"),
         (lambda: fitted.predict_one(question, "one text"), "list of texts"),
         (lambda: fitted.predict_one([{"role": "system", "content": "x"}]), "role 'user'"),
         (lambda: fitted.predict_one(None), "chat messages"),

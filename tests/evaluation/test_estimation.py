@@ -150,7 +150,5 @@ def test_the_command_line_gives_the_same(tmp_path, monkeypatch, capsys):
     assert main(f"compare {shared} -p SMV --measure RR --measure AP --columns Kendall --format latex".split()) == 0
     table = ppp.compare({"NQC": ppp.NQC(), "SMV": ppp.SMV()}, runs, QRELS[:40], measure=["RR", "AP"])
     assert capsys.readouterr().out == ppp.to_latex(table, ["Kendall"])
-    assert (
-        main(["estimate", "--run", "a.csv", "--run", "b.csv", "-p", "NQC"]) == 1
-        and "different systems" in capsys.readouterr().err
-    )
+    assert main(["estimate", "--run", "a.csv", "--run", "b.csv", "-p", "NQC"]) == 1
+    assert "different systems" in capsys.readouterr().err

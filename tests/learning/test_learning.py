@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import scale
 
+from pyterrier_ppp.learning import linear
 from pyterrier_ppp.learning.calibration import apply_platt, best_threshold, fit_platt
 from pyterrier_ppp.learning.landmarks import Landmarks
 from pyterrier_ppp.learning.linear import Block, fit_logistic
@@ -61,3 +62,14 @@ def test_calibration_and_threshold():
     labels, overconfident = (rng.random(20_000) < true) * 1.0, true**3 / (true**3 + 2 * (1 - true) ** 3)
     np.testing.assert_allclose(apply_platt(overconfident, fit_platt(overconfident, labels)), true, atol=0.02)
     assert best_threshold(true, (true > 0.73) * 1.0) == 0.73
+
+
+def test_wide_tables_get_the_same_ridge_regression():
+    rng, blocks = np.random.default_rng(0), [linear.Block(3, 0.3), linear.Block(40, 0.1)]
+    x, y, folds = (
+        np.c_[rng.normal(size=(20, 43)), np.ones(20)],
+        rng.random(20),
+        [np.arange(20) % 2 == k for k in (0, 1)],
+    )
+    ways = (linear._ridge_by_features, linear._ridge_by_queries)
+    np.testing.assert_allclose(*(way(x, y, blocks, folds)([0.3, 0.01]) for way in ways), atol=1e-8)

@@ -8,7 +8,7 @@ import numpy as np
 from ...core.excerpts import content_terms
 from ...core.jobs import once_each
 from ...core.queries import Queries
-from ...core.ranking import SCORE_DEPTH
+from ...core.ranking import SCORE_DEPTH, row_means, row_spreads
 
 #: The ranks that the pretrained head looks at.
 TOP = 10
@@ -29,7 +29,7 @@ _DISCOUNTS = 1 / np.log2(np.arange(TOP) + 2)
 
 def _relative(gaps: list[np.ndarray], scores: np.ndarray) -> np.ndarray:
     """Gaps against the scores' mean size, so that multiplying the scores by a constant changes nothing."""
-    return np.sqrt(np.clip(np.column_stack(gaps) / (np.nanmean(np.abs(scores), 1, keepdims=True) + _TINY), 0, _MAX_GAP))
+    return np.sqrt(np.clip(np.column_stack(gaps) / (row_means(np.abs(scores))[:, None] + _TINY), 0, _MAX_GAP))
 
 
 def score_evidence(queries: Queries) -> np.ndarray:
@@ -39,9 +39,9 @@ def score_evidence(queries: Queries) -> np.ndarray:
     first, second, third, fifth, tenth, last = (
         scores[np.arange(len(scores)), np.minimum(rank, counts) - 1] for rank in (1, 2, 3, 5, TOP, SCORE_DEPTH)
     )
-    top, mean, spread = scores[:, :TOP], np.nanmean(scores, 1), np.nanstd(scores, 1)
-    near = _relative([np.nanstd(top, 1), first - second, first - third], top)
-    far = _relative([spread, np.nanmean(scores[:, :5], 1) - mean, fifth - last], scores)
+    top, mean, spread = scores[:, :TOP], row_means(scores), row_spreads(scores)
+    near = _relative([row_spreads(top), first - second, first - third], top)
+    far = _relative([spread, row_means(scores[:, :5]) - mean, fifth - last], scores)
     far = np.c_[far, (tenth - last) / (first - last + _TINY), (first - mean) / (spread + _TINY)]
     varies = first > last
     return np.c_[

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...core.queries import Queries
+from ...core.ranking import row_means, row_spreads
 from ...learning.linear import Block
 from .store import Neighbours
 
@@ -22,12 +23,12 @@ _TINY_SPREAD, _TINY_WEIGHT = 1e-6, 1e-30
 def score_features(queries: Queries, depth: int) -> np.ndarray:
     """The shape of the top scores, and the query's length. Multiplying the scores by a constant changes nothing."""
     scores = queries.scores(depth)
-    size = np.nanmean(np.abs(scores), 1)
+    size = row_means(np.abs(scores))
     scores = scores / np.where(size > 0, size, 1)[:, None]
-    count, spread = np.isfinite(scores).sum(1), np.nanstd(scores, 1)
+    count, spread = np.isfinite(scores).sum(1), row_spreads(scores)
     tops = np.take_along_axis(scores, np.minimum(_RANKS, count[:, None] - 1), 1)  # a short list repeats its last
-    standard = (tops - np.nanmean(scores, 1, keepdims=True)) / (spread[:, None] + _TINY_SPREAD)
-    gaps = np.c_[spread, np.nanstd(scores[:, :_TOP], 1), tops[:, :1] - tops[:, 1:3]]
+    standard = (tops - row_means(scores)[:, None]) / (spread[:, None] + _TINY_SPREAD)
+    gaps = np.c_[spread, row_spreads(scores[:, :_TOP]), tops[:, :1] - tops[:, 1:3]]
     return np.c_[np.sqrt(gaps), standard, np.log(count), np.log1p([len(text.split()) for text in queries.text])]
 
 
