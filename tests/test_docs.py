@@ -34,7 +34,7 @@ def scratch(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, terrier_index):
     documents, everything, qrels = demo.sample()
-    prompts, bm25 = everything[:24], terrier_index.bm25() % 12 >> terrier_index.text_loader()
+    prompts, bm25 = everything[:24].drop(columns="qgroup"), terrier_index.bm25() % 12 >> terrier_index.text_loader()
     train_topics, topics = everything[["qid", "query"]][:24], everything[["qid", "query"]][24:48]
     names = {
         "pt": pt,
@@ -53,7 +53,9 @@ def test_page(page, terrier_index):
         "prompts": prompts,
         "new_prompts": everything[24:28],
         "labels": prompts[["qid"]].assign(label=[1, 0] * 12),
-        "element_questions": everything[:36:6][["qid", "query"]].assign(gold_answer=["H", "helium", "Li", "?", "B", "?"]),
+        "element_questions": everything[2:120:6][["qid", "query"]].assign(
+            gold_answer=[str(n) if n % 2 else "none" for n in range(1, 21)]
+        ),
         "questions": pd.DataFrame(
             {
                 "qid": range(4),

@@ -52,8 +52,8 @@ class Inputs:
         return run
 
     def asked(self, runs: list[str]) -> pd.DataFrame | dict[str, pd.DataFrame] | None:
-        """The topics that the runs were asked. With as many files of topics as runs, each run has its own."""
-        if len(self.options.topics) == len(runs) > 1:
+        """The topics that the runs were asked. Periods, which have no qrels, may each have a file of their own."""
+        if len(self.options.topics) == len(runs) > 1 and not self.options.qrels:
             return dict(zip(runs, map(readers.read_topics, self.options.topics), strict=True))
         return self.topics
 

@@ -71,7 +71,7 @@ def one_query(
     lacking = [set(columns).difference(asked) for columns in stage._accepted()]
     if not passages and all(lacking) and any(columns <= {"score", *results} for columns in lacking):
         return None
-    results = results if passages else {}
+    results = results if passages else {"qcontext": [[]]}
     if missing := min((columns.difference(results) for columns in lacking), key=len):
         remedy = "Pass scores=." if missing == {"score"} else "Put them in a frame, and call predict."
         raise ValueError(f"{type(stage).__name__} needs {sorted(missing)} too. {remedy}")

@@ -48,6 +48,12 @@ def _has_repeats(output: pd.DataFrame) -> bool:
     return "docno" in output and bool(output.duplicated(["qid", "docno"]).any())
 
 
+def _topics(queries: Queries) -> pd.DataFrame:
+    """A rewriter's syntax was meant for one search engine, so another retriever gets the query in natural language."""
+    topics = queries.topics()
+    return topics.assign(query=Queries(topics).any_text) if "query" in topics else topics
+
+
 def run_branch(branch: Branch, queries: Queries) -> pd.DataFrame:
     """A branch that retrieves gets one row a query, and any other gets the rows as they are.
 
@@ -58,7 +64,7 @@ def run_branch(branch: Branch, queries: Queries) -> pd.DataFrame:
         return queries.frame if branch is None else branch(queries.frame)
     if retrieves(branch) is False:
         return branch(queries.frame)
-    forms = [lambda: queries.frame, queries.topics]
+    forms = [lambda: queries.frame, lambda: _topics(queries)]
     first, second = forms[::-1] if retrieves(branch) else forms
     try:
         output = branch(first())

@@ -93,16 +93,16 @@ class Answer(ReadsDocuments):
     def _prompts(self, queries: Queries, variations: bool = False) -> list[list[Prompt]]:
         """For each query, its prompt, and then perhaps those of its variations."""
         queries = queries.from_column(self.query).edited(None)
-        has_passages = "qcontext" in queries.frame or "docno" in queries.frame
-        template = self.template or (TEMPLATE_WITH_PASSAGES if has_passages else TEMPLATE)
-        named = [name for name in queries.frame.columns if str(name).startswith("q") and f"{{{name}}}" in template]
+        frame, own = queries.frame, self.template or TEMPLATE_WITH_PASSAGES
+        named = [name for name in frame.columns if str(name).startswith("q") and f"{{{name}}}" in own]
         columns = {name: ["" if cell is None else str(cell) for cell in queries.first(name)] for name in named}
-        if "{qcontext}" in template:
-            columns["qcontext"] = ["\n\n".join(texts) for texts in self._contexts(queries)]
+        reads_passages = "{qcontext}" in own and (self.template or "qcontext" in frame or "docno" in frame)
+        contexts = self._contexts(queries) if reads_passages else [[]] * len(queries)
         prompts = []
-        for i, messages in enumerate(queries.first_or_none("qmessages")):
-            values, chat = (
-                {name: cells[i] for name, cells in columns.items()},
+        for i, (passages, messages) in enumerate(zip(contexts, queries.first_or_none("qmessages"), strict=True)):
+            values = {name: cells[i] for name, cells in columns.items()} | {"qcontext": "\n\n".join(passages)}
+            template, chat = (
+                own if self.template or passages else TEMPLATE,
                 "" if messages is None else as_messages(messages),
             )
             texts = queries.wordings[i] if variations else [queries.text[i]]

@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 from ..core.conversations import Prompt
@@ -27,11 +28,10 @@ def _as_reply(output: Any, has_limit: bool) -> Reply:
         return Reply("", "failed", f"it returned {text!r}", prompt_at_fault=text == "ERROR::reduce_length")
     # They do not say why a reply ended. One with no text has most often spent its limit on hidden reasoning.
     state: Any = getattr(output, "state", "cut off" if has_limit and not text.strip() else "whole")
-    # Their log-probabilities are those of each step's best few tokens, of which greedy decoding took the first.
+    # For each step they give the best few tokens' log-probabilities, and greedy decoding took the best of those.
     steps = getattr(output, "logprobs", None)
-    return Reply.of(
-        text, state, [max(step.items(), key=lambda item: item[1]) for step in steps if step] if steps else None
-    )
+    has_steps = isinstance(steps, list) and steps and all(isinstance(step, dict) and step for step in steps)
+    return Reply.of(text, state, [max(step.items(), key=itemgetter(1)) for step in steps or ()] if has_steps else None)
 
 
 def ask(llm: LLM, prompts: Sequence[Prompt], logprobs: bool = False) -> list[Reply]:

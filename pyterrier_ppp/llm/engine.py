@@ -65,13 +65,16 @@ class Engine:
         self._cache_argument = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
         #: The last beginning that a batch shared, with its keys and values.
         self._beginning: tuple[Any, Any] = ([], None)
+        self._last_row: list[int] = []
         #: transformers collects hidden states through hooks on the model, so one thread runs it at a time.
         self._lock = threading.Lock()
 
     def _shared(self, rows: list[list[int]]) -> tuple[int, Any]:
         """The length of a beginning that the rows share, such as a system prompt, and its keys and values."""
-        tokens: Any = os.path.commonprefix([row[:-1] for row in rows]) if self.shares else []
-        known = len(os.path.commonprefix([tokens, self._beginning[0]]))
+        # A prompt on its own is compared with the one before it.
+        compared, self._last_row = rows if len(rows) > 1 else [*rows, self._last_row], rows[-1]
+        tokens: Any = os.path.commonprefix([row[:-1] for row in compared]) if self.shares else []
+        known = len(os.path.commonprefix([self._beginning[0], *(row[:-1] for row in rows)]))
         if len(tokens) >= known + _MIN_SHARED:
             ids, known = torch.tensor([tokens], device=self.device), len(tokens)
             cache = transformers.DynamicCache()

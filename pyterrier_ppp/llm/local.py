@@ -91,6 +91,9 @@ class HuggingFaceLLM(Saveable):
         # A saved folder does not get to say which file is written on the machine that loads it.
         return super()._state() | {"revision": self.pinned_revision(), "cache": bool(self.cache)}
 
+    def _contents(self) -> str | None:
+        return "the system prompt of its LLM" if self.system else None
+
     def _engine(self) -> Engine:
         with _lock:
             return _load(str(self.model), self.pinned_revision(), choose_device(self.device))

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -85,17 +87,17 @@ class Judges(ReadsPairs):
         docnos = [f"{qid}-{rank}" for qid, rank in zip(qids, ranks, strict=True)]
         return OutsideJudge(self.model).logits(pd.DataFrame(rows).assign(docno=docnos, rank=ranks, score=-1.0 * ranks))
 
-    def _verdicts(self, queries: Queries, texts: list[list[str]]) -> list[Verdict]:
+    def _verdicts(self, queries: Queries, texts: list[list[str]]) -> Iterator[Verdict]:
         """The judge's reading of each query's ``texts``. A blank or unreadable passage is as good as none."""
         sizes, backbone = np.array([len(own) for own in texts]), self._own_judge()
-        if not sizes.any():
-            logits, vectors = np.zeros(0), np.zeros((0, 0))
-        elif backbone is None:
-            logits, vectors = self._outside_logits(queries, texts, sizes), np.zeros((sizes.sum(), 0))
-        else:
-            texts = self._excerpts(backbone, queries, texts, paired=True)
-            pairs = [pair for rows in self._paired(backbone, queries, texts) for pair in rows]
-            vectors, logits = (x.numpy() for x in encode(Encoder(backbone, Judgment()), pairs, self._runtime()))
-            slope, intercept = common_scale(backbone)
-            logits = np.where([bool(text.strip()) for _, text in pairs], slope * logits + intercept, NOTHING)
-        return list(map(Verdict, texts, regroup(logits, sizes), regroup(vectors, sizes)))
+        if backbone is None or not sizes.any():
+            logits = self._outside_logits(queries, texts, sizes) if sizes.any() else np.zeros(0)
+            yield from map(Verdict, texts, regroup(logits, sizes), (np.zeros((size, 0)) for size in sizes))
+            return
+        texts, (slope, intercept) = self._excerpts(backbone, queries, texts, paired=True), common_scale(backbone)
+        pairs = [pair for rows in self._paired(backbone, queries, texts) for pair in rows]
+        blocks = (encode(Encoder(backbone, Judgment()), part, self._runtime()) for part in sliced(pairs, BLOCK))
+        rows = (row for block in blocks for row in zip(block.vectors.numpy(), block.logits.tolist(), strict=True))
+        for own, read in zip(texts, regroup([bool(text.strip()) for _, text in pairs], sizes), strict=True):
+            vectors, raw = zip(*itertools.islice(rows, len(own)), strict=True) if own else ((), ())
+            yield Verdict(own, np.where(read, slope * np.array(raw) + intercept, NOTHING), np.array(vectors))

@@ -126,6 +126,15 @@ def test_a_retriever_gets_topics(kind, model, tmp_path):
     assert routed.docno.tolist() == retriever(TOPICS[:3]).docno.tolist() and set(routed.qroute) == {"hard"}
 
 
+def test_a_retriever_gets_the_query_from_before_a_rewriter():
+    rewritten = pt.model.push_queries(RESULTS[:16]).assign(query="applypipeline:off cat^0.5")
+    retriever = ppp.QueryLikelihood(ppp.MemoryCorpus(RESULTS))
+    assert (
+        ppp.Route(retriever, threshold=2, predictor=ppp.Random())(rewritten)["query"].unique().tolist()
+        == TOPICS["query"][:2].tolist()
+    )
+
+
 def test_a_failing_option_loses_no_query():
     def picky(rows):
         calls.append(len(rows))

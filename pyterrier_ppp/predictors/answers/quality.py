@@ -19,7 +19,7 @@ from ...neural.backbone import Task
 from ...neural.hub import ModelName
 from ...neural.predictor import ReadsQueries
 from ...neural.readouts import LayerMean
-from ..judging import Judges, Verdict
+from ..judging import Judges
 from ..nnqpp.rules import NOTHING
 from ..vap3.probe import prompt_features
 from . import evidence
@@ -106,10 +106,10 @@ class AnswerQuality(ReadsQueries, Regression, Judges):
         lists = [_split(cell)[: self.depth] for cell in queries.first_or_none("qcontext")]
         return [checked_texts(own, [qid] * len(own), "qcontext") for qid, own in zip(queries.keys, lists, strict=True)]
 
-    def _passage_features(self, verdicts: list[Verdict]) -> Features:
+    def _passage_features(self, queries: Queries) -> Features:
         width, judge = len(evidence.summaries(_NO_LOGITS, [])), self._own_judge()
-        table = np.full((len(verdicts), width + (judge.width if judge else 0)), np.nan, np.float32)
-        for row, (passages, logits, vectors) in zip(table, verdicts, strict=True):
+        table = np.full((len(queries), width + (judge.width if judge else 0)), np.nan, np.float32)
+        for row, (passages, logits, vectors) in zip(table, self._verdicts(queries, self._texts(queries)), strict=True):
             if passages:
                 row[:] = np.r_[evidence.summaries(logits, passages), softmax(logits / _TEMPERATURE) @ vectors]
         features = Features.of(table[:, :1], _RULE_VARIANCE, None) + Features.of(table[:, 1:width], _SUMMARY_VARIANCE)
@@ -118,8 +118,7 @@ class AnswerQuality(ReadsQueries, Regression, Judges):
     def _features(self, queries: Queries) -> Features:
         """Those of the passages, and then, as the last block, those of the question."""
         queries, encoder = self._as_read(queries), self._encoder(self.question_model, LayerMean())
-        passages = self._passage_features(self._verdicts(queries, self._texts(queries)))
-        return passages + prompt_features(encoder, queries, True, self._runtime())
+        return self._passage_features(queries) + prompt_features(encoder, queries, True, self._runtime())
 
     @staticmethod
     def _question(features: Features) -> tuple[Features, np.ndarray]:

@@ -151,7 +151,8 @@ class NNQPP(Neural, ReadsPairs):
 
     def _unfitted_head(self) -> Head:
         """It is kept for as long as all that it was made from stays the same."""
-        source = (self._numbers(), self._reader(), self.measure, self._documents_read, self.rule)
+        line = common_scale(backbone) if self.rule == rules.PRETRAINED and (backbone := self._reader()) else None
+        source = (self._numbers(), line, self.measure, self._documents_read, self.rule)
         known = vars(self).get("_known_head")
         if known is None or known[0] != source:
             learned = self.rule == rules.PRETRAINED
