@@ -56,6 +56,8 @@ def passages(options):
             "question alone": common.out_of_fold(ppp.VAP3(), frame, labels),
             "AnswerQuality()": common.out_of_fold(ppp.AnswerQuality(), frame, labels),
         }
+        if (depth := int(frame.qcontext.map(len).max())) > 5:  # as many as the LLM read
+            rows[f"AnswerQuality(depth={depth})"] = common.out_of_fold(ppp.AnswerQuality(depth=depth), frame, labels)
         report(name, rows, frame, labels, "question alone", strata=strata)
         for source, part in frame.groupby(strata) if strata else ():
             report(source, rows, part, part[["qid", "label"]], "question alone")
@@ -109,7 +111,7 @@ def closed_book(options):
 def reading(options):
     """SQuAD's questions, answered from BM25's top two paragraphs."""
     llm = ppp.HuggingFaceLLM(options.reader, max_new_tokens=24, batch_size=8)
-    results = common.sample_queries(data.squad_results(options.data)[0], options.questions)
+    results = common.sample_queries(data.squad_results(options.data)[0], 1200)
     answer = ppp.Answer(llm, depth=2)
     frame = answer(results[results["rank"] < 2]).merge(data.squad_answers(options.data))
     labels = ppp.label_answers(frame.drop(columns="qanswer_state"))

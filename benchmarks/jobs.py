@@ -53,7 +53,7 @@ def fitting(options):
     """The default fit on a CPU, against one with an epoch of fine-tuning, in seconds of processor time."""
     for name in nnqpp_quality.each_set(options):
         [(train, test)], labels, measure = nnqpp_quality.splits(options.data, name)
-        train, test = common.sample_queries(train, 2600), common.sample_queries(test, 1000)
+        train, test = common.sample_queries(train, 2300), common.sample_queries(test, 1000)
         predicted, seconds = {}, {}
         for row, epochs in (("default", None), ("epochs=1", 1)):
             qpp = ppp.NNQPP(measure=measure, epochs=epochs, device="cpu")

@@ -50,8 +50,8 @@ class _Runner:
 def dispatch(queries: Queries, preferences: np.ndarray, branches: Mapping[str, Branch]) -> list[pd.DataFrame]:
     """The branches' outputs, each with its name in ``qroute``.
 
-    ``preferences`` has a row of branch numbers for each query. A query for which one branch fails or returns nothing
-    takes the next. If a query is left over and a branch has failed, that error is raised.
+    ``preferences`` has a row of branch numbers for each query, with -1 for none. A query for which one branch fails or
+    returns nothing takes the next. If a query is left over and a branch has failed, that error is raised.
     """
     runners = [_Runner(name, branch) for name, branch in branches.items()]
     outputs, unanswered, waiting = [], [], np.ones(len(queries), dtype=bool)

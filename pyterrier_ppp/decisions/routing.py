@@ -35,6 +35,7 @@ class Route(Router):
         budget: The share of queries that may go to ``hard``. ``fit`` turns it into a threshold.
         max_error: The share of the queries on ``easy`` that may be wrong. ``fit`` finds a threshold that keeps to it
             with 90% confidence, on queries like those that it saw. If it finds none, it warns, and all go to ``hard``.
+            A query for ``hard`` then never takes ``easy``.
         predictor: Predicts inside the router, and is fitted by its ``fit``. Without it, ``column`` is read.
         gain: A measure or a function. ``predictor`` then learns (1 - hard's gain in it) / 2, so that the queries that
             ``hard`` helps most have the lowest predictions.
@@ -108,7 +109,8 @@ class Route(Router):
         held = train if held is None else held
         predictions = self._predictions(predictor, held.queries)
         self.held_out_ = {"predictions": predictions, "errors": (1 - held.labels).clip(0, 1), "groups": held.groups}
-        self.predictor_, self._promise = None if predictor is self.predictor else predictor, None
+        self.predictor_ = None if predictor is self.predictor else predictor
+        vars(self).pop("_promise", None)
         if self.threshold_ == np.inf:
             warnings.warn(
                 f"No threshold can promise max_error={self.max_error} on {len(held):,} queries in "
@@ -183,7 +185,9 @@ class Route(Router):
         values = self._predictions(getattr(self, "predictor_", None) or self.predictor, queries)
         queries = Queries(with_column(queries.frame, self.column, queries.broadcast(values)), self.query)
         hard = (values < threshold).astype(int)
-        outputs = dispatch(queries, np.c_[hard, 1 - hard], self._branches())
+        # A query that is too risky for a promised error rate must not reach easy, even if hard fails.
+        second = 1 - hard if self.max_error is None else np.where(hard, -1, 1)
+        outputs = dispatch(queries, np.c_[hard, second], self._branches())
         if len(empty := asked.subset(~asked.keys.isin(queries.keys))):
             outputs += dispatch(empty, np.zeros((len(empty), 1), int), {"fallback": self.fallback})
         predicted = pd.DataFrame(dict.fromkeys(("easy", "hard", "fallback"), values), queries.keys)

@@ -101,10 +101,8 @@ class Answer(ReadsDocuments):
         prompts = []
         for i, (passages, messages) in enumerate(zip(contexts, queries.first_or_none("qmessages"), strict=True)):
             values = {name: cells[i] for name, cells in columns.items()} | {"qcontext": "\n\n".join(passages)}
-            template, chat = (
-                own if self.template or passages else TEMPLATE,
-                "" if messages is None else as_messages(messages),
-            )
+            template = own if self.template or passages else TEMPLATE
+            chat: Prompt = "" if messages is None else as_messages(messages)
             texts = queries.wordings[i] if variations else [queries.text[i]]
             prompts.append([with_question(chat, fill(template, **values | {"query": text})) for text in texts])
         return prompts

@@ -99,7 +99,9 @@ def _from_2(node: Node, arrays: Arrays) -> None:
 
 
 def _from_3(node: Node, arrays: Arrays) -> None:
-    """Version 4 only added classes and arguments, and the new arguments' defaults do what version 3 did."""
+    """The two volume predictors were never inverted, and a saved threshold or ensemble depends on their direction."""
+    if node["class"] in ("ReciprocalVolume", "DiscountedMatryoshka"):
+        node["state"]["invert"] = False
 
 
 STEPS: list[Callable[[Node, Arrays], None]] = [_from_1, _from_2, _from_3]

@@ -263,3 +263,9 @@ def test_a_group_counts_once():
     assert ppp.Route(REVERSE, max_error=0.1).fit(frame, frame).threshold_ == -np.inf
     with pytest.warns(UserWarning, match="in 5 groups"):
         ppp.Route(REVERSE, max_error=0.1).fit(frame.assign(qgroup=frame.qid % 5), frame)
+
+
+def test_a_risky_query_never_falls_back_on_easy():
+    frame = pd.DataFrame({"qid": range(200), "qpp": np.linspace(0, 1, 200), "label": [0] * 100 + [1] * 100})
+    kept = ppp.Route(pt.apply.generic(lambda rows: rows[:0]), max_error=0.1).fit(frame, frame)(frame)
+    assert len(kept) >= 90 and kept.label.mean() >= 0.9

@@ -65,19 +65,35 @@ def reciprocal_volumes(vectors: np.ndarray) -> np.ndarray:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ReciprocalVolume(Geometric):
-    """Faggioli et al.: -1 over the log volume of the box around all the vectors, or 0 for a query alone."""
+class Volumes(Geometric):
+    """A formula of boxes' volumes. As VAP3 has them, the formulas rise with the volume.
 
-    def _formula(self, vectors: np.ndarray) -> float:
-        return float(reciprocal_volumes(vectors)[-1:].sum())
+    Args:
+        invert: Whether to give 1 over the formula, so that a small box scores high. By default that is done for
+            documents, where a small box goes with a good ranking.
+    """
+
+    invert: bool | None = None
+
+    def _directed(self, value: float) -> float:
+        invert = self.over == "documents" if self.invert is None else self.invert
+        return 1 / value if invert and value else value
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class DiscountedMatryoshka(Geometric):
+class ReciprocalVolume(Volumes):
+    """Faggioli et al.: -1 over the log volume of the box around all the vectors, or 0 for a query alone."""
+
+    def _formula(self, vectors: np.ndarray) -> float:
+        return self._directed(float(reciprocal_volumes(vectors)[-1:].sum()))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DiscountedMatryoshka(Volumes):
     """Faggioli et al.: the sum over j of the reciprocal volume of the first j + 1 vectors, divided by log(j + 1)."""
 
     def _formula(self, vectors: np.ndarray) -> float:
-        return float(reciprocal_volumes(vectors) @ (1 / np.log(np.arange(2, len(vectors) + 1))))
+        return self._directed(float(reciprocal_volumes(vectors) @ (1 / np.log(np.arange(2, len(vectors) + 1)))))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
