@@ -1,9 +1,7 @@
 """Where to draw the line between easy and hard queries."""
 
 import numpy as np
-from scipy.special import betainc
-from scipy.stats import norm
-from scipy.stats import t as student
+from scipy.special import betainc, ndtri, stdtrit
 
 #: The chance that a promised error rate is not kept.
 RISK = 0.1
@@ -40,7 +38,7 @@ def _effective_size(errors: np.ndarray, groups: np.ndarray) -> float:
         return float(fewest)
     # The variance is itself estimated from few groups, and from fewer still if few of them have an error.
     freedom = max(1, min(fewest, float(np.count_nonzero(np.bincount(group, errors)))) - 1)
-    uncertain = (norm.ppf(1 - RISK / _STARTS) / student.ppf(1 - RISK / _STARTS, freedom)) ** 2
+    uncertain = (ndtri(1 - RISK / _STARTS) / stdtrit(freedom, 1 - RISK / _STARTS)) ** 2
     return float(np.clip(rate * (1 - rate) / variance * uncertain, fewest, count))
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import ndtr
-from scipy.stats import t as student
+from scipy.special import ndtr, stdtr, stdtrit  # scipy.stats would take a second to import
 
 #: The weights in one block of resamples, and the fewest resamples in a block.
 _CELLS, _MIN_BLOCK = 500_000, 8
@@ -26,7 +25,7 @@ def weightings(groups: np.ndarray, resamples: int, seed: int) -> Iterator[np.nda
 
 def interval(values: np.ndarray, confidence: float, groups: int) -> np.ndarray:
     """The percentile interval of ``values[1:]``, widened as Student's t widens a normal one for few groups."""
-    tail = ndtr(-np.sqrt(groups / (groups - 1)) * student.ppf((1 + confidence) / 2, groups - 1))
+    tail = ndtr(-np.sqrt(groups / (groups - 1)) * stdtrit(groups - 1, (1 + confidence) / 2))
     return np.quantile(values[1:], [tail, 1 - tail], axis=0)
 
 
@@ -35,7 +34,7 @@ def p_value(difference: np.ndarray, groups: int) -> float:
     error = difference[1:].std() * np.sqrt(groups / (groups - 1))
     if error < _ROUNDING:
         return float(abs(difference[0]) < _ROUNDING)
-    return float(2 * student.sf(abs(difference[0]) / error, groups - 1))
+    return float(2 * stdtr(groups - 1, -abs(difference[0]) / error))
 
 
 def corrected(p: np.ndarray, method: str) -> np.ndarray:

@@ -6,7 +6,7 @@ The method is PPI++ (Angelopoulos, Duchi and Zrnic). Its interval is adapted her
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import t as student
+from scipy.special import stdtrit
 
 #: A few labels can all miss a rare value, such as a failure among many successes. So each end of an interval allows for
 #: this much of one more label at that end of the range. Clopper and Pearson's exact interval allows for a whole one.
@@ -24,7 +24,7 @@ class Mean:
     pulls: tuple[float, float] = (0.0, 0.0)
 
     def interval(self, confidence: float) -> tuple[float, float]:
-        factor = student.ppf((1 + confidence) / 2, self.freedom)
+        factor = stdtrit(self.freedom, (1 + confidence) / 2)
         down, up = (UNSEEN * pull + factor * np.sqrt(self.variance + UNSEEN * pull**2) for pull in self.pulls)
         return self.value - down, self.value + up
 

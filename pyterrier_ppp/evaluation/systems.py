@@ -82,10 +82,10 @@ class System:
         else:
             shared = not {"docno", "doc_id", "gold_answer"} & set(pd.DataFrame(truth).columns)
         truth = checked_truth(as_labels(truth, queries, measure), queries)
-        require_overlap(queries, truth)
-        true = true_values(queries, truth, measure)
-        _refuse_learned_labels(predictor, queries.subset(queries.keys.isin(true.index)))
-        return cls(queries, asked, predicted, true, shared)
+        judged = queries.subset(queries.keys.isin(truth["qid"]))
+        require_overlap(judged if len(judged) else queries, truth)
+        _refuse_learned_labels(predictor, judged)
+        return cls(queries, asked, predicted, true_values(judged, truth, measure), shared)
 
     def groups(self) -> pd.Series:
         return pd.Series(groups(self.asked), self.asked.keys)

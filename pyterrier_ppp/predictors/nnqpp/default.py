@@ -25,8 +25,8 @@ from .method import Fit, Method
 from .rules import PRETRAINED
 from .store import Neighbours
 
-#: With ``epochs=None``, a GPU tries fine-tuning from this many training queries on. On a CPU it would take four fifths
-#: of the time, for a gain of 0.01 in Kendall at most.
+#: With ``epochs=None``, a GPU tries fine-tuning from this many training queries on. On a CPU it would take most of the
+#: time, for a gain of about 0.01 in Kendall.
 MIN_TO_FINE_TUNE = 2000
 #: The head is fitted on at most this many queries, as each takes about 50 kB meanwhile.
 _HEAD_QUERIES = 25_000
