@@ -26,6 +26,6 @@ after = retrieve >> read >> ppp.Route(abstain, predictor=both, max_error=0.25)
 print(f"Always answering: {1 - ppp.training_set(new, retrieve >> read)[1].label.mean():.0%} wrong")
 for name, pipeline in (("before", before), ("after", after)):
     pipeline.fit(topics, labels)
-    answered = pipeline(new).query("qroute == 'easy'")
+    answered = pipeline(new).query("qroute == 'easy'").merge(new[["qid", "gold_answer"]])
     wrong = f", and {1 - ppp.label_answers(answered).label.mean():.0%} of those wrong" if len(answered) else ""
     print(f"Deciding {name} the answer: {answered.qid.nunique() / len(new):.0%} answered{wrong}")

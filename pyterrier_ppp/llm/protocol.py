@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from ..core.conversations import Prompt, as_messages
@@ -26,7 +26,7 @@ class Reply:
     cause: str = ""
     prompt_at_fault: bool = False
     #: The log-probability of each token of ``text``, if the model gave them.
-    logprobs: tuple[float, ...] | None = None
+    logprobs: tuple[float, ...] | None = field(default=None, compare=False)
 
     @classmethod
     def of(

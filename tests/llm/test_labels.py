@@ -214,7 +214,7 @@ def test_a_local_model_halves_its_batch_when_memory_runs_out(monkeypatch):
         return inputs(self, batch, new_tokens)
 
     monkeypatch.setattr(engine.Engine, "_inputs", cramped)
-    assert [reply.text for reply in llm.generate(prompts)] == [reply.text for reply in expected]
+    assert llm.generate(prompts) == expected
 
 
 def test_the_passages_reach_the_llm():

@@ -71,9 +71,9 @@ def test_a_real_server_gives_the_local_models_answers():
     )
     with subprocess.Popen([*command, "--dtype", "float32"]) as server:
         try:
-            assert ppp.Answer(remote)(questions).equals(
-                ppp.Answer(ppp.HuggingFaceLLM(CHAT, max_new_tokens=4))(questions)
-            )
+            both = (remote, ppp.HuggingFaceLLM(CHAT, max_new_tokens=4))
+            served, local = (ppp.Answer(llm)(questions).drop(columns="qanswer_logprobs") for llm in both)
+            assert served.equals(local)
         finally:
             server.kill()
 

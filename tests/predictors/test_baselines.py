@@ -173,7 +173,7 @@ def test_prompt_formulas():
     )
     for kind in (ppp.ReciprocalVolume, DiscountedMatryoshka):
         close, apart = (kind(over="documents")._formula(vectors * size) for size in (0.5, 1))
-        assert close > apart == pytest.approx(1 / kind(over="documents", invert=False)._formula(vectors))
+        assert close > apart == pytest.approx(1 / 2 / kind(over="documents", invert=False)._formula(vectors))
     p = math.e / (math.e + 1)
     assert ppp.PromptEntropy()._formula(np.eye(2)) == pytest.approx(p * math.log(p) + (1 - p) * math.log(1 - p))
 

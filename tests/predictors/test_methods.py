@@ -221,7 +221,7 @@ def test_text_is_loaded_for_the_documents_read_only(small):
 def test_score_scale_does_not_matter_and_scores_are_optional(small):
     fitted = ppp.NNQPP(**small).fit(TRAIN, QRELS)
     np.testing.assert_allclose(fitted.predict(TEST.assign(score=TEST.score * 1e-4)), fitted.predict(TEST), atol=1e-5)
-    with pytest.raises(ValueError, match="fitted with a 'score'"):
+    with pytest.warns(UserWarning, match="fitted with retrieval scores"):
         fitted(TEST.drop(columns="score"))
     first = TRAIN.query("rank == 0").drop(columns="score")
     assert (

@@ -69,15 +69,15 @@ class Volumes(Geometric):
     """A formula of boxes' volumes. As VAP3 has them, the formulas rise with the volume.
 
     Args:
-        invert: Whether to give 1 over the formula, so that a small box scores high. By default that is done for
-            documents, where a small box goes with a good ranking.
+        invert: Whether to give 1 over the formula and over the number of dimensions, so that a small box scores high.
+            By default that is done for documents, where a small box goes with a good ranking.
     """
 
     invert: bool | None = None
 
-    def _directed(self, value: float) -> float:
+    def _directed(self, value: float, vectors: np.ndarray) -> float:
         invert = self.over == "documents" if self.invert is None else self.invert
-        return 1 / value if invert and value else value
+        return 1 / (value * vectors.shape[1]) if invert and value else value
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -85,7 +85,7 @@ class ReciprocalVolume(Volumes):
     """Faggioli et al.: -1 over the log volume of the box around all the vectors, or 0 for a query alone."""
 
     def _formula(self, vectors: np.ndarray) -> float:
-        return self._directed(float(reciprocal_volumes(vectors)[-1:].sum()))
+        return self._directed(float(reciprocal_volumes(vectors)[-1:].sum()), vectors)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -93,7 +93,9 @@ class DiscountedMatryoshka(Volumes):
     """Faggioli et al.: the sum over j of the reciprocal volume of the first j + 1 vectors, divided by log(j + 1)."""
 
     def _formula(self, vectors: np.ndarray) -> float:
-        return self._directed(float(reciprocal_volumes(vectors) @ (1 / np.log(np.arange(2, len(vectors) + 1)))))
+        return self._directed(
+            float(reciprocal_volumes(vectors) @ (1 / np.log(np.arange(2, len(vectors) + 1)))), vectors
+        )
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
