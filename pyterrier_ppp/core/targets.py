@@ -79,6 +79,11 @@ def _series_as_frame(labels: pd.Series, queries: Grouped | None) -> pd.DataFrame
     return pd.DataFrame({"qid": qids, "label": labels.to_numpy()})
 
 
+def judges_outputs(truth: Truth) -> bool:
+    """Whether the truth is qrels or gold answers, which can score any system's output, and not one system's labels."""
+    return not {"docno", "doc_id", "gold_answer"}.isdisjoint(pd.DataFrame(truth).columns)
+
+
 def as_labels(truth: Truth, queries: Queries, measure: Measure | str) -> Truth:
     """Gold answers and a teacher's soft judgments become one label a query. Any other truth stays as it is."""
     if gold.has_gold_answers(truth) and gold.reads_answers(as_measure(measure)):

@@ -62,10 +62,10 @@ def run_branch(branch: Branch, queries: Queries) -> pd.DataFrame:
     """
     if branch is None or "docno" not in queries.frame:
         return queries.frame if branch is None else branch(queries.frame)
-    if retrieves(branch) is False:
+    if (is_retriever := retrieves(branch)) is False:
         return branch(queries.frame)
     forms = [lambda: queries.frame, lambda: _topics(queries)]
-    first, second = forms[::-1] if retrieves(branch) else forms
+    first, second = forms[::-1] if is_retriever else forms
     try:
         output = branch(first())
     except Exception as error:
@@ -75,11 +75,9 @@ def run_branch(branch: Branch, queries: Queries) -> pd.DataFrame:
         except Exception:
             pass
         raise error from None
-    return (
-        branch(second())
-        if not retrieves(branch) and _has_repeats(output) and not _has_repeats(queries.frame)
-        else output
-    )
+    if is_retriever is None and _has_repeats(output) and not _has_repeats(queries.frame):
+        return branch(second())
+    return output
 
 
 def needed_columns(branches: list[Branch], accepted: list[list[str]], added: str) -> list[list[str]]:

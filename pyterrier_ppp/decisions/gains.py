@@ -7,7 +7,7 @@ from ir_measures import Measure
 
 from ..core.frames import id_strings
 from ..core.queries import Queries
-from ..core.targets import Truth, true_values
+from ..core.targets import Truth, judges_outputs, true_values
 from .branches import Branch, run_branch
 
 #: A measure, or a function from a branch's output and the truth to its quality in [0, 1] by qid.
@@ -26,7 +26,7 @@ def branch_quality(quality: Quality, branch: Branch, queries: Queries, truth: Tr
 
 def gain_labels(quality: Quality, hard: Branch, easy: Branch, frame: pd.DataFrame, truth: Truth) -> pd.Series:
     """(1 - gain) / 2 by qid, so that the queries that ``hard`` helps most have the lowest labels."""
-    if isinstance(quality, Measure | str) and not {"docno", "doc_id", "gold_answer"} & set(pd.DataFrame(truth).columns):
+    if isinstance(quality, Measure | str) and not judges_outputs(truth):
         raise ValueError("The gain in a measure is computed from qrels or gold answers, not from one label a query.")
     queries = Queries(frame)
     gain = branch_quality(quality, hard, queries, truth) - branch_quality(quality, easy, queries, truth)

@@ -9,7 +9,7 @@ from ir_measures import Measure
 
 from ..core.queries import Queries
 from ..core.saveable import Saveable
-from ..core.targets import Truth, checked_truth, require_overlap
+from ..core.targets import Truth, checked_truth, judges_outputs, require_overlap
 from ..learning.features import Features
 from ..learning.linear import Logistic
 from .branches import Branch
@@ -36,7 +36,7 @@ def outcomes_of(queries: Queries, truth: Truth, options: Mapping[str, Branch], m
         return pd.DataFrame({name: table.set_index("qid")["label"] for name, table in given.items()}).loc[
             _judged_qids(truth, queries)
         ]
-    runnable = columns & {"docno", "doc_id", "gold_answer"} or not isinstance(measure, Measure | str)
+    runnable = judges_outputs(truth) or not isinstance(measure, Measure | str)
     if not (runnable and columns & {"qid", "query_id"}):
         raise ValueError(
             f"Select learns from a frame with the columns qid and {list(options)}, one for each option's quality. Or "

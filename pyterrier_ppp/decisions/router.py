@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from typing import TypeVar
 
 import pandas as pd
 import pyterrier as pt
@@ -11,6 +12,8 @@ from ..core.predictor import Predictor
 from ..core.queries import Queries
 from ..core.stage import Stage
 from .branches import Branch, needed_columns, output_columns
+
+P = TypeVar("P", bound=Predictor)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -36,7 +39,7 @@ class Router(Stage, pt.Estimator):
         self._validate(frame)
         return frame if self.retriever is None else self.retriever(frame)
 
-    def _with_query(self, predictor: Predictor) -> Predictor:
+    def _with_query(self, predictor: P) -> P:
         """The predictor, reading the router's column for the query unless it names its own."""
         if self.query and not predictor.query:
             (predictor := copy.copy(predictor)).query = self.query

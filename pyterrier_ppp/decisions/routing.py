@@ -14,6 +14,7 @@ from ..core.predictor import Learned, Predictor
 from ..core.queries import Queries
 from ..core.splits import assign_folds, shares_a_group
 from ..core.targets import DEFAULT_MEASURE, Labelled, Truth
+from ..learning.stacking import fitted_copy
 from .branches import Branch
 from .dispatch import dispatch, merged
 from .gains import Quality, gain_labels
@@ -105,7 +106,7 @@ class Route(Router):
                 train, held = train.subset(~half), train.subset(half)
             elif not len(train := train.subset(~shares_a_group(train.queries, held.queries))):
                 raise ValueError("Every training query shares its text or 'qgroup' with a validation query.")
-            predictor = predictor.clone(query=predictor.query or self.query).fit(train.queries.frame, train.truth)
+            predictor = fitted_copy(self._with_query(predictor), train)
         held = train if held is None else held
         predictions = self._predictions(predictor, held.queries)
         self.held_out_ = {"predictions": predictions, "errors": (1 - held.labels).clip(0, 1), "groups": held.groups}
@@ -156,7 +157,7 @@ class Route(Router):
                 valid_truth = (
                     None if valid is None else gain_labels(self.gain, self.hard, self.easy, valid, valid_truth)
                 )
-            predictor = predictor.clone(query=predictor.query or self.query).fit(frame, truth, valid, valid_truth)
+            predictor = self._with_query(predictor).clone().fit(frame, truth, valid, valid_truth)
         elif self.gain is not None:
             raise ValueError("gain= is learned from the truth. Call fit(frame, qrels).")
         if self.budget is not None:

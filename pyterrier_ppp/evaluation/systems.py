@@ -11,7 +11,7 @@ from ir_measures import Measure
 
 from ..core.queries import Queries
 from ..core.splits import groups
-from ..core.targets import as_labels, checked_truth, require_overlap, respellings, true_values
+from ..core.targets import as_labels, checked_truth, judges_outputs, require_overlap, respellings, true_values
 from .predictions import predictions_of
 
 #: Two rankings are the same if this many first documents are.
@@ -80,7 +80,7 @@ class System:
         if isinstance(truth, pd.DataFrame) and name in truth and "label" not in truth:  # a column for each system
             truth, shared = truth[["qid"]].assign(label=truth[name]).dropna(), False
         else:
-            shared = not {"docno", "doc_id", "gold_answer"} & set(pd.DataFrame(truth).columns)
+            shared = not judges_outputs(truth)
         truth = checked_truth(as_labels(truth, queries, measure), queries)
         judged = queries.subset(queries.keys.isin(truth["qid"]))
         require_overlap(judged if len(judged) else queries, truth)
